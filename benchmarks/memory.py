@@ -1,0 +1,49 @@
+"""Measures peak memory, each case in a process of its own."""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from orchestrator import run_task
+from tasks.vignettes.build import Build
+from tasks.vignettes.score import Score
+
+
+def _measured(case: Callable[..., None], *arguments: Any) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        case(Path(folder), *arguments)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def peak_megabytes(case: Callable[..., None], *arguments: Any) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measured, case, *arguments).result()
+
+
+def score(folder: Path, model: str, copies: int) -> None:
+    """690 vignettes for each copy. Each copy has its own preface, so that none shares work with another."""
+    frames = {
+        str(n): {"preface": f"On day {n}, Nora copied these words:", "prompt": "She read them again:"}
+        for n in range(copies)
+    }
+    vignettes = run_task(Build.model_validate({"frames": frames}), folder)
+    run_task(Score.model_validate({"model": model, "vignettes": vignettes}), folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=["scoring"])
+    parser.add_argument("--model", default="openai-community/gpt2")
+    arguments = parser.parse_args()
+    few, many = (peak_megabytes(score, arguments.model, copies) for copies in (1, 10))
+    print(f"690 vignettes: {few:.0f} MB; 6,900 vignettes: {many:.0f} MB; ratio {many / few:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Scores the same vignettes with our scorer and with minicons at its best batch size.
+
+Both tokenize and score in one process, with the same model, threads and float32. Loading is not timed.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from minicons.scorer import IncrementalLMScorer
+
+from benchmarks.harness import matrix_rate, options, race, seconds, set_up
+from models.pretrained import load_causal
+from models.surprisal import TransformerScorer
+from tasks.lm.hub import find_model, folder_of
+from tasks.lm.vocabulary import Vocabulary
+from tasks.rows import Row
+from tasks.vignettes.build import Build
+from tasks.vignettes.encoding import encode, plain_text
+from tasks.vignettes.scoring import score_encoded
+
+BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16, 32), "cuda": (16, 32, 64, 128, 256)}
+PROBED_TEXTS = {"cpu": 32, "cuda": 512}
+
+
+def ours(scorer: TransformerScorer, vocabulary: Vocabulary, vignettes: Sequence[Row]) -> list[float]:
+    names = [{"snapshot": 0, "row": row} for row in range(len(vignettes))]
+    bits: list[float] = score_encoded(encode(vignettes, vocabulary), names, scorer)["words"]["surprisal"].to_pylist()
+    return bits
+
+
+def theirs(minicons: Any, texts: Sequence[str], batch: int) -> list[Any]:
+    """Log probabilities of all tokens. Texts go by length, which spares minicons most of the padding."""
+    order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+    scores: dict[int, Any] = {}
+    for start in range(0, len(order), batch):
+        chosen = order[start : start + batch]
+        prepared = minicons.prepare_text([texts[index] for index in chosen], bos_token=True)
+        scores.update(zip(chosen, minicons.compute_stats(prepared, return_tensors=True), strict=True))
+    return [scores[index] for index in range(len(texts))]
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--sets", type=int, default=6, help="noun sets at 26 tokens, 30 texts each")
+    parser.add_argument("--sweep-sets", type=int, default=1, help="noun sets in the sweep, 150 texts each")
+    arguments = parser.parse_args()
+    device = set_up(arguments)
+    folder = folder_of(find_model(arguments.model, None))
+    scorer, vocabulary = TransformerScorer(load_causal(folder).to(device)), Vocabulary.of(folder)
+    minicons = IncrementalLMScorer(str(folder), str(device), dtype=torch.float32)
+    workloads = {
+        "ten nouns at 26 tokens": Build(sets=arguments.sets),
+        "lengths 26, 47, 99, 194, 435": Build(sets=arguments.sweep_sets, lengths=[26, 47, 99, 194, 435]),
+    }
+    for name, build in workloads.items():
+        vignettes = build.vignettes()
+        texts = [plain_text(vignette) for vignette in vignettes]
+        sample = texts[: PROBED_TEXTS[device.type]]
+        theirs(minicons, sample[:4], 4)
+        tried = {batch: seconds(partial(theirs, minicons, sample, batch)) for batch in BATCH_SIZES[device.type]}
+        best = min(tried, key=tried.__getitem__)
+
+        encoded = encode(vignettes[:8], vocabulary)
+        expected = [
+            -scores[noun.pieces.start - 1 : noun.pieces.stop - 1].sum().item() / math.log(2)
+            for each, scores in zip(encoded, theirs(minicons, texts[:8], best), strict=True)
+            for noun in each.nouns
+        ]
+        difference = max(
+            abs(one - other) for one, other in zip(ours(scorer, vocabulary, vignettes), expected, strict=False)
+        )
+        times = race(
+            {"ours": partial(ours, scorer, vocabulary, vignettes), "minicons": partial(theirs, minicons, texts, best)},
+            arguments.rounds,
+        )
+        with torch.profiler.profile(with_flops=True) as profile:
+            ours(scorer, vocabulary, vignettes)
+        share = (
+            sum(event.flops for event in profile.key_averages() if "mm" in event.key)
+            / times["ours"]
+            / matrix_rate(device)
+        )
+        print(
+            f"{name}: {len(texts)} texts; ours {len(texts) / times['ours']:.1f}/s at {share:.0%} of the matrix rate; "
+            f"minicons {len(texts) / times['minicons']:.1f}/s at batch {best}; "
+            f"ratio {times['minicons'] / times['ours']:.2f}; largest difference {difference:.4f} bits"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Plain PyTorch: networks, surprisal and decoding."""

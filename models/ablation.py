@@ -1,0 +1,70 @@
+"""Damages a transformer's attention in place, to find out what its memory depends on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+_INPUTS = ("q_proj", "c_attn", "query_key_value", "qkv_proj")
+_OUTPUTS = ("o_proj", "c_proj", "out_proj", "dense")
+
+
+class CannotAblate(ValueError):
+    pass
+
+
+def _weight(layer: nn.Module) -> Tensor:
+    """A view of a linear layer's weight as (outputs, inputs)."""
+    weight: Tensor = layer.get_parameter("weight").data
+    return weight.T if isinstance(layer, Conv1D) else weight
+
+
+def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
+    found = [module for module in model.modules() if any(hasattr(module, name) for name in _INPUTS)]
+    if len(found) != model.config.get_text_config().num_hidden_layers:
+        raise CannotAblate(
+            f"the attention of a {model.config.model_type} model is not laid out in a way that is known here"
+        )
+    return found
+
+
+def _queries_and_keys(model: PreTrainedModel) -> Iterator[Tensor]:
+    """Views of each layer's query and key weights, as (heads, head width, inputs)."""
+    config = model.config.get_text_config()
+    heads = config.num_attention_heads
+    for layer in _attention_layers(model):
+        if hasattr(layer, "q_proj") and hasattr(layer, "k_proj"):
+            query, key = _weight(layer.get_submodule("q_proj")), _weight(layer.get_submodule("k_proj"))
+            width = len(key) // (getattr(config, "num_key_value_heads", None) or heads)
+            yield from (query.unflatten(0, (heads, -1)), key.unflatten(0, (-1, width)))
+        elif config.model_type == "gpt2":
+            yield from _weight(layer.get_submodule("c_attn")).unflatten(0, (3, heads, -1))[:2]
+        elif config.model_type in ("gpt_neox", "bloom"):
+            yield from _weight(layer.get_submodule("query_key_value")).unflatten(0, (heads, 3, -1)).unbind(1)[:2]
+        else:
+            raise CannotAblate(f"it is not known here where a {config.model_type} model keeps its queries and keys")
+
+
+def shuffle_queries_and_keys(model: PreTrainedModel, seed: int, *, within_heads: bool) -> None:
+    """Permute all entries of each query and key matrix, or of each head's part of it. Values and biases stay."""
+    generator = torch.Generator().manual_seed(seed)
+    for matrix in _queries_and_keys(model):
+        for part in matrix.unbind(0) if within_heads else [matrix]:
+            part.copy_(part.flatten()[torch.randperm(part.numel(), generator=generator)].view(part.shape))
+
+
+def silence_heads(model: PreTrainedModel, heads: Mapping[int, Sequence[int] | None]) -> None:
+    """Make the given heads of each given layer, or all of them for None, add nothing to the layer's output."""
+    layers, count = _attention_layers(model), model.config.get_text_config().num_attention_heads
+    for number, chosen in heads.items():
+        if number >= len(layers):
+            raise CannotAblate(f"there is no layer {number}; its layers are 0 to {len(layers) - 1}")
+        if chosen and max(chosen) >= count:
+            raise CannotAblate(f"there is no head {max(chosen)}; a layer's heads are 0 to {count - 1}")
+        name = next((name for name in _OUTPUTS if hasattr(layers[number], name)), None)
+        if name is None:
+            raise CannotAblate(f"it is not known here where a {model.config.model_type} model joins its heads")
+        by_head = _weight(layers[number].get_submodule(name)).unflatten(1, (count, -1))  # (outputs, heads, head width)
+        by_head[:, list(range(count) if chosen is None else chosen)] = 0

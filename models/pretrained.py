@@ -1,0 +1,63 @@
+"""Loads a causal model of `transformers` from a folder. No code that comes with a model is ever run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers.activations import FastGELUActivation, NewGELUActivation
+from transformers.utils import logging
+
+LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+class IncompleteWeights(ValueError):
+    """The files lack weights that the architecture has, which `transformers` would quietly fill with noise."""
+
+
+def load_causal(folder: Path, dtype: torch.dtype = torch.float32, *, random_seed: int | None = None) -> PreTrainedModel:
+    """The model on the CPU, in `dtype` whatever its files hold. With a seed, its architecture with fresh weights."""
+    logging.disable_progress_bar()
+    config = AutoConfig.from_pretrained(folder, **LOCAL)
+    # Fused attention silently drops the cap that some architectures put on attention logits.
+    options: dict[str, Any] = (
+        {"attn_implementation": "eager"} if getattr(config.get_text_config(), "attn_logit_softcapping", None) else {}
+    )
+    model: PreTrainedModel
+    if random_seed is None:
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, weights_only=True, output_loading_info=True, **options, **LOCAL
+        )
+        model, report = loaded
+        if missing := sorted(report["missing_keys"]):
+            raise IncompleteWeights(
+                f"its files lack {len(missing)} of the weights of a causal model, such as {missing[0]}"
+            )
+    else:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(random_seed)
+            model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False, **options)
+    fuse_activations(model)
+    model.eval()
+    return model
+
+
+def fuse_activations(model: nn.Module) -> None:
+    """GPT-2 spells its GELU out in eight operations; torch has the same function as one."""
+    for module in model.modules():
+        for name, child in module.named_children():
+            if isinstance(child, NewGELUActivation | FastGELUActivation):
+                setattr(module, name, nn.GELU(approximate="tanh"))
+
+
+@torch.inference_mode()
+def is_causal(model: PreTrainedModel) -> bool:
+    """`transformers` also loads encoders such as BERT as causal models, though they see the tokens that they
+    predict.
+    """
+    one, other = (
+        model(input_ids=torch.tensor([[1, 2, last]], device=model.device), use_cache=False).logits[0, 0]
+        for last in (3, 4)
+    )
+    return torch.allclose(one, other, atol=1e-3, rtol=0.02 if model.dtype.itemsize == 2 else 1e-5, equal_nan=True)

@@ -1,0 +1,43 @@
+"""The command's entry point: its subcommands, and what becomes of errors."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import inspect, run
+from orchestrator.cli.output import complain
+from orchestrator.errors import InputError, JobError
+from orchestrator.signals import INTERRUPTED
+from orchestrator.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (run.run, inspect.status, inspect.results, inspect.logs, inspect.ui, run.sync):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"orchestrator {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run experiments on memory in language models from one YAML plan. Start with: orchestrator run quickstart"""
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app(prog_name="orchestrator")
+    except (InputError, JobError) as error:
+        complain(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

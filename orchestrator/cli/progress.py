@@ -1,0 +1,95 @@
+"""Shows a launch while it runs: a live table on a terminal, plain lines in a log."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.cli.output import duration, printable, say
+from orchestrator.plan.study import Job
+from orchestrator.scheduler.board import Board, Change
+from orchestrator.storage import read_json
+from orchestrator.workspace.reasons import progress_of
+
+FRAME_SECONDS = 0.5
+MOST_RUNNING_SHOWN = 12
+_WORDS = {"elsewhere": "waiting"}
+
+
+class _Display:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._began = time.monotonic()
+        self._shown = self._began
+        self._started: dict[str, float] = {}
+        self._totals = Counter(board.study.jobs[key].cells[0].step for key in board.requests)
+        self._ended: dict[Change, Counter[str]] = {"done": Counter(), "failed": Counter()}
+        self.live: Live | None = None
+
+    def on_change(self, job: Job, change: Change, note: str) -> None:
+        if change == "started":
+            self._started.setdefault(job.key, time.monotonic())
+        elif change == "elsewhere":
+            note = "another launch is running it"
+        elif change in self._ended:
+            self._ended[change][job.cells[0].step] += 1
+            if change == "done" and not note:
+                note = duration(time.monotonic() - self._started.pop(job.key))
+        if self.live is None or (change != "done" and (change != "started" or note)):
+            self._line(
+                f"{_WORDS.get(change, change):<11} {job.name}{': ' if note else ''}{note}",
+                "red" if change == "failed" else "",
+            )
+
+    def _line(self, text: str, style: str = "") -> None:
+        if self.live:
+            self.live.console.print(Text(printable(text), style=style), soft_wrap=True)
+        else:
+            say(f"{time.strftime('%H:%M:%S')} [{self._ended['done'].total()}/{self._totals.total()}] {text}")
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        # A log gets a line every ten seconds at first, and every five minutes in a long run.
+        if now - self._shown < (FRAME_SECONDS if self.live else min(max(10, (now - self._began) / 10), 300)):
+            return
+        self._shown = now
+        if self.live:
+            self.live.update(self.frame(), refresh=True)
+            return
+        for opened in list(self._board.open.values())[:MOST_RUNNING_SHOWN]:
+            if progress := progress_of(opened.work.folder):
+                self._line(f"{'running':<11} {opened.job.name}: {progress}")
+
+    def frame(self) -> Table:
+        table = Table.grid(padding=(0, 2))
+        for step, total in self._totals.items():
+            done, failed = self._ended["done"][step], self._ended["failed"][step]
+            counts = Text(f"{done}/{total}").append(f", {failed} failed" if failed else "", "red")
+            table.add_row(Text(step, "bold"), ProgressBar(total, done, 30), counts)
+        for opened in list(self._board.open.values())[:MOST_RUNNING_SHOWN]:
+            progress = read_json(opened.work.folder.progress) or {"total": None, "done": 0}
+            bar = ProgressBar(progress["total"], progress["done"], 30)
+            table.add_row(
+                Text(printable(f"  {opened.job.name}")), bar, Text(printable(progress_of(opened.work.folder)))
+            )
+        table.add_row(Text(duration(time.monotonic() - self._began), "dim"))
+        return table
+
+
+@contextmanager
+def watch(board: Board) -> Iterator[Callable[[], None]]:
+    display = _Display(board)
+    board.listeners.append(display.on_change)
+    if not sys.stdout.isatty():
+        yield display.refresh
+        return
+    with Live(display.frame(), console=Console(), auto_refresh=False) as display.live:
+        yield display.refresh
+        display.live.update(display.frame(), refresh=True)

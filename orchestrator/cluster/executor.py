@@ -1,0 +1,153 @@
+"""Starts work on Ray, and turns whatever becomes of it into an outcome."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.cluster.nodes import cluster_nodes, free_abandoned_reservations, own_seat
+from orchestrator.cluster.training import fit
+from orchestrator.errors import InputError
+from orchestrator.scheduler.capacity import Node, Request
+from orchestrator.scheduler.work import Done, Lost, Outcome, Site, Work
+from orchestrator.scheduler.worker import ShardWorker, problem_with_node, run_whole
+
+OnOutcome = Callable[[Outcome], None]
+
+
+def _run_plain(work: Work) -> Outcome:
+    return run_whole(work, own_seat())
+
+
+class ShardActor(ShardWorker):
+    def __init__(self) -> None:
+        super().__init__(own_seat())
+
+    def ready(self) -> Outcome:
+        return Done()
+
+
+# The scheduler decides about retries. A process that has used a GPU ends with its job, which frees the GPU's memory.
+_plain = ray.remote(max_retries=0)(_run_plain)
+_plain_on_gpu = ray.remote(max_retries=0, max_calls=1)(_run_plain)
+_fit = ray.remote(max_retries=0, num_cpus=0)(fit)
+_check = ray.remote(max_retries=0, num_cpus=0)(problem_with_node)
+_actor: Any = ray.remote(max_restarts=0)(ShardActor)
+
+
+def _options(request: Request, node: str | None) -> dict[str, Any]:
+    options: dict[str, Any] = {"num_cpus": request.cpus, "num_gpus": request.gpus}
+    if request.memory:
+        options["memory"] = request.memory
+    if request.accelerator:
+        options["accelerator_type"] = request.accelerator
+    if node:
+        # Only a preference: others on a shared cluster may have filled the node.
+        options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+    return options
+
+
+class Executor:
+    """Each call that starts work takes the function to call, from `wait`, once that work has ended."""
+
+    def __init__(self) -> None:
+        self._pending: dict[Any, OnOutcome] = {}
+        self._tasks: set[Any] = set()
+        self._actors: set[Any] = set()
+        self._lost_training = False
+
+    def nodes(self) -> list[Node]:
+        return cluster_nodes()
+
+    def check_nodes(self, site: Site) -> None:
+        """Refuse a cluster with a node that could get work but not do it.
+
+        Later nodes are checked by their first job.
+        """
+        present = [node.id for node in self.nodes() if node.id and node.cpus]
+        calls = [
+            _check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(site)
+            for node in present
+        ]
+        for call in calls:
+            try:
+                problem = ray.get(call)
+            except ray.exceptions.RayTaskError as error:
+                problem = (
+                    f"a node cannot run the product ({_last_line(error)}); install its dependencies on every node."
+                )
+            except RayError:
+                continue
+            if problem:
+                raise InputError(problem)
+
+    def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> None:
+        function = _plain_on_gpu if request.gpus else _plain
+        self._track(function.options(**_options(request, node)).remote(work), ended)
+
+    def train(self, work: Work, request: Request, ended: OnOutcome) -> None:
+        def noting_loss(outcome: Outcome) -> None:
+            self._lost_training |= isinstance(outcome, Lost)
+            ended(outcome)
+
+        # Ray Train's controller starts beside its caller: on the driver's node, it outlives the workers' nodes.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        self._track(_fit.options(scheduling_strategy=here).remote(work, request), noting_loss)
+
+    def _track(self, task: Any, ended: OnOutcome) -> None:
+        self._tasks.add(task)
+        self._pending[task] = ended
+
+    def start_actor(self, request: Request, node: str | None, started: OnOutcome) -> Any:
+        actor = _actor.options(**_options(request, node)).remote()
+        self._actors.add(actor)
+        self.call(actor, "ready", (), started)
+        return actor
+
+    def call(self, actor: Any, method: str, arguments: tuple[Any, ...], ended: OnOutcome) -> None:
+        self._pending[getattr(actor, method).remote(*arguments)] = ended
+
+    def kill(self, actor: Any) -> None:
+        self._actors.discard(actor)
+        ray.kill(actor)
+
+    def wait(self, seconds: float) -> None:
+        """Wait at most this long for some work to end, and report all that has."""
+        if not self._pending:
+            time.sleep(seconds)
+            return
+        ray.wait(list(self._pending), timeout=seconds)
+        for call in ray.wait(list(self._pending), num_returns=len(self._pending), timeout=0)[0]:
+            self._tasks.discard(call)
+            self._pending.pop(call)(_outcome(call))
+
+    def free_abandoned_reservations(self) -> None:
+        if self._lost_training:
+            free_abandoned_reservations()
+
+    def cancel_all(self) -> None:
+        for task in self._tasks:
+            ray.cancel(task, force=True)
+        for actor in list(self._actors):
+            self.kill(actor)
+        self._tasks.clear()
+        self._pending.clear()
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1][:300]
+
+
+def _outcome(call: Any) -> Outcome:
+    try:
+        outcome: Outcome = ray.get(call)
+    except ray.exceptions.OutOfMemoryError:
+        return Lost("its node ran out of memory")
+    except ray.exceptions.RayTaskError as error:
+        return Lost(_last_line(error))
+    except RayError as error:
+        return Lost(f"its worker or node died: {type(error).__name__}")
+    return outcome

@@ -1,0 +1,70 @@
+"""Runs a training job through Ray Train. Checkpoints and retries are ours, so it serves to start the process group."""
+
+import ipaddress
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import ray
+
+from orchestrator.cluster.nodes import own_seat
+from orchestrator.scheduler.capacity import Request
+from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Work
+from orchestrator.scheduler.worker import run_whole
+from orchestrator.workspace.records import Failure
+
+
+class Ended(Exception):
+    """Carries a worker's outcome. It has to be raised, or the other workers would wait for this one for ever."""
+
+
+def _train_on_worker(work: Work) -> Outcome:
+    import ray.train
+    import torch.distributed as dist
+
+    context = ray.train.get_context()
+    outcome = run_whole(work, own_seat(context.get_world_rank(), context.get_world_size()))
+    if not isinstance(outcome, Done):
+        raise Ended(outcome)
+    everyone: list[Any] = [outcome.hardware] * context.get_world_size()
+    if len(everyone) > 1:
+        dist.all_gather_object(everyone, outcome.hardware, group=dist.new_group(backend="gloo"))
+    return Done(hardware=tuple(place for places in everyone for place in places))
+
+
+def fit(work: Work, request: Request) -> Outcome:
+    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer
+
+    from orchestrator.cluster.rendezvous import Rendezvous
+
+    resources = {"CPU": request.cpus, "GPU": request.gpus, "memory": request.memory}
+    one_machine = request.workers == 1 or ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+    train: Any = lambda: _train_on_worker(work)  # noqa: E731 (Ray Train counts the parameters, so a partial will not do)
+    trainer: Any = TorchTrainer(
+        train,
+        torch_config=Rendezvous(file=str(work.folder.scratch / "rendezvous") if one_machine else None),
+        scaling_config=ScalingConfig(
+            num_workers=request.workers,
+            use_gpu=request.gpus > 0,
+            resources_per_worker={name: amount for name, amount in resources.items() if amount},
+            accelerator_type=request.accelerator,
+        ),
+        run_config=RunConfig(name=f"train-{work.folder.root.name}", storage_path=str(work.folder.scratch)),
+    )
+    try:
+        # On the main thread, `fit` installs a signal handler that keeps its controller alive for good.
+        with ThreadPoolExecutor(1) as thread:
+            outcome: Outcome = thread.submit(trainer.fit).result().return_value
+    except TrainingFailedError as error:
+        return _outcome_of(error)
+    return outcome
+
+
+def _outcome_of(error: Exception) -> Outcome:
+    """One worker's end takes the others with it, so the outcome that explains the rest is the one that counts."""
+    failures = getattr(error, "worker_failures", {}).values()
+    outcomes: list[Outcome] = [failure.args[0] for failure in failures if isinstance(failure, Ended)]
+    for kind in (Failure, Interrupted):
+        if found := next((outcome for outcome in outcomes if isinstance(outcome, kind)), None):
+            return found
+    return Lost("a training worker or its node died" if failures else str(error).strip().splitlines()[-1][:300])

@@ -1,0 +1,33 @@
+"""The errors that are shown to a user as one sentence, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A plan, an option or a file is wrong (exit code 2).
+
+    Raised while parameters are checked, `field` (such as `model.heads`) places the message in the plan.
+    """
+
+    def __init__(self, message: str, *, field: str = "") -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class JobError(RuntimeError):
+    """A job cannot go on, for a reason that the message states in full (exit code 1)."""
+
+
+class Stopped(BaseException):
+    """A job has saved its progress and ends because the launch is stopping."""
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """The likely fix for an unknown word: the nearest choice, or else all of them."""
+    names = [str(choice) for choice in choices]
+    if near := difflib.get_close_matches(str(word), names, n=1):
+        return f"did you mean '{near[0]}'?"
+    if not names:
+        return "there are none."
+    return f"choose from {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."

@@ -1,0 +1,154 @@
+"""One launch: finds the missing work, checks it, and has it done and published."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+
+from orchestrator.errors import InputError
+from orchestrator.loading import Loaded
+from orchestrator.plan.resources import Resources
+from orchestrator.plan.study import Job, Study
+from orchestrator.scheduler.board import Board
+from orchestrator.scheduler.capacity import Capacity, Request
+from orchestrator.scheduler.requests import request_for
+from orchestrator.scheduler.scheduler import Scheduler
+from orchestrator.scheduler.work import Site
+from orchestrator.scheduler.worker import library_versions
+from orchestrator.signals import StopRequest
+from orchestrator.task.base import BaseTask
+from orchestrator.tracking.publisher import Publisher, unpublished
+from orchestrator.tracking.store import Store
+from orchestrator.workspace.records import Attempt, Failure
+from orchestrator.workspace.survey import Standing, missing, standing_of, survey
+
+Watcher = Callable[[Board], AbstractContextManager[Callable[[], None]]]
+"""Shows a board during its block, and yields the function that refreshes the display."""
+
+
+@dataclass
+class Ending:
+    """How a launch ended."""
+
+    ran: int = 0
+    failures: dict[str, Failure] = field(default_factory=dict)
+    blocked: int = 0
+    unfinished: int = 0
+    unpublished: list[Job] = field(default_factory=list)
+    store_problem: str | None = None
+
+
+def select(study: Study, only: Sequence[str], force: Sequence[str]) -> tuple[set[str], set[str]]:
+    """The jobs that a launch wants done, and those of them that it redoes."""
+    forced = study.keys_of(force)
+    return study.with_inputs(study.keys_of(only) | forced) if only else set(study.jobs), forced
+
+
+def check(study: Study, keys: Sequence[str]) -> None:
+    for key in keys:
+        try:
+            study.jobs[key].task.check()
+        except InputError as error:
+            raise study.jobs[key].error_in("params", error) from None
+
+
+class Launch:
+    def __init__(self, loaded: Loaded, store: Store, stop: StopRequest) -> None:
+        self._loaded = loaded
+        self._study = loaded.study
+        self._workspace = loaded.workspace
+        self._store = store
+        self._stop = stop
+        self._results: dict[str, Attempt] = {}
+        self._ending = Ending()
+
+    def run(self, only: Sequence[str], force: Sequence[str], address: str | None, watch: Watcher) -> Ending:
+        wanted, forced = select(self._study, only, force)
+        with self._opened() as standings:
+            todo = missing(self._study, standings, wanted, forced)
+            check(self._study, todo)
+            behind = unpublished(self._study, standings, self._store)
+            if todo:
+                self._work(standings, todo, forced, behind, address, watch)
+                return self._ending
+            self._workspace.record_launch(self._study)
+            if behind:
+                with self._publishing(behind):
+                    pass
+        return self._ending
+
+    def sync(self) -> Ending:
+        """Compare every job with the store itself, whatever the receipts say."""
+        with self._opened() as standings:
+            begun = [job for key, job in self._study.jobs.items() if standings[key].state != "pending"]
+            self._ending.ran = len(begun)
+            with self._publishing(begun):
+                pass
+        return self._ending
+
+    @contextmanager
+    def _opened(self) -> Iterator[dict[str, Standing]]:
+        with self._workspace.in_use():
+            self._workspace.extend_memo(self._loaded.memo)
+            standings = survey(self._study, self._workspace)
+            self._results = {key: each.result.attempt for key, each in standings.items() if each.result}
+            yield standings
+
+    def _look(self, job: Job) -> Standing:
+        inputs = {key: attempt.id for key in job.inputs if (attempt := self._results.get(key))}
+        return standing_of(self._workspace.job(job.key), inputs if len(inputs) == len(job.inputs) else None)
+
+    @contextmanager
+    def _publishing(self, jobs: list[Job]) -> Iterator[Publisher]:
+        publisher = Publisher(self._store, self._study.plan.name, self._look)
+        publisher.update(jobs)
+        publisher.start()
+        try:
+            yield publisher
+        finally:
+            publisher.close(self._stop.final_deadline)
+            self._ending.unpublished, self._ending.store_problem = publisher.behind(), publisher.problem
+
+    def _work(
+        self,
+        standings: dict[str, Standing],
+        todo: list[str],
+        forced: set[str],
+        behind: list[Job],
+        address: str | None,
+        watch: Watcher,
+    ) -> None:
+        from orchestrator.cluster.session import embedded
+
+        secrets = {name: os.environ[name] for name in ("HF_TOKEN",) if name in os.environ}
+        site = Site(self._workspace.lock, library_versions(), self._study.plan.registry.sources, secrets)
+        with embedded():
+            from orchestrator.cluster.executor import Executor
+
+            executor = Executor()
+            capacity = Capacity(executor.nodes())
+            board = Board(
+                self._study, self._workspace, standings, self._requests(todo, capacity), forced, site, lambda file: file
+            )
+            self._results = board.results
+            self._workspace.record_launch(self._study)
+            self._stop.listen()
+            with self._publishing(behind) as publisher, watch(board) as refresh:
+                board.listeners.append(lambda job, *_: publisher.update([job]))
+                Scheduler(board, capacity, executor).run(self._stop.work_deadline, refresh)
+        self._ending.failures = board.failures
+        self._ending.blocked, self._ending.unfinished = len(board.blocked), len(board.remaining)
+        self._ending.ran = sum(key in board.results for key in todo)
+
+    def _requests(self, keys: list[str], capacity: Capacity) -> dict[str, Request]:
+        known: dict[tuple[type[BaseTask], Resources], Request] = {}
+        requests = {}
+        for key in keys:
+            job = self._study.jobs[key]
+            if (asked := (type(job.task), job.resources)) not in known:
+                try:
+                    known[asked] = request_for(*asked, capacity)
+                except InputError as error:
+                    raise job.error_in("resources", error) from None
+            requests[key] = known[asked]
+        return requests

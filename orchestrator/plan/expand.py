@@ -1,0 +1,156 @@
+"""Expands each step over the axes that it reads, and merges cells with equal keys into jobs."""
+
+import graphlib
+from dataclasses import dataclass, replace
+
+from orchestrator.errors import InputError, suggest
+from orchestrator.plan.matrix import MAX_CELLS, Point
+from orchestrator.plan.nodes import Node
+from orchestrator.plan.problems import validate
+from orchestrator.plan.reader import Plan
+from orchestrator.plan.references import Reference, references, substitute
+from orchestrator.plan.resources import Resources
+from orchestrator.plan.study import Cell, Job, Study
+from orchestrator.task.base import BaseTask
+from orchestrator.task.inputs import Gathered, Input
+from orchestrator.task.keys import digest, identity_of, inputs_of
+
+
+@dataclass
+class _Step:
+    axes: list[str]
+    results: dict[tuple[int, ...], Input]
+    cells: list[Cell]
+
+    def index(self, point: Point) -> tuple[int, ...]:
+        return tuple(point[axis] for axis in self.axes)
+
+
+def expand(plan: Plan) -> Study:
+    expansion = _Expansion(plan)
+    for name in _in_order(plan):
+        expansion.add(name)
+    return Study(plan, {name: expansion.steps[name].cells for name in plan.steps}, expansion.jobs)
+
+
+def _references(plan: Plan, step: str) -> list[Reference]:
+    found = list(references(plan.steps[step], f"steps.{step}"))
+    names = [*plan.variables, *plan.matrix.axes, *plan.steps]
+    for reference in found:
+        if reference.name not in names:
+            raise reference.fail(
+                f"unknown name ${reference.name}; {suggest(reference.name, names)} (A literal $ is written $$.)"
+            )
+        if reference.name in plan.steps and (reference.in_text or reference.path != reference.name):
+            raise reference.fail(
+                f"${reference.name} is a step, which can only be a whole value; write ${reference.name}."
+            )
+    return found
+
+
+def _in_order(plan: Plan) -> list[str]:
+    """The steps in the plan's order, except that each follows its inputs."""
+    inputs = {step: [r.name for r in _references(plan, step) if r.name in plan.steps] for step in plan.steps}
+    sorter = graphlib.TopologicalSorter(inputs)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        raise plan.steps[cycle[0]].place.error(
+            f"steps.{cycle[0]}", f"steps form a cycle ({' → '.join(cycle)}); break it."
+        ) from None
+    order: list[str] = []
+    ready: set[str] = set()
+    while sorter.is_active():
+        ready.update(sorter.get_ready())
+        order.append(next(step for step in plan.steps if step in ready))
+        ready.remove(order[-1])
+        sorter.done(order[-1])
+    return order
+
+
+class _Expansion:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._matrix = plan.matrix
+        self._cells = 0
+        self.steps: dict[str, _Step] = {}
+        self.jobs: dict[str, Job] = {}
+
+    def add(self, name: str) -> None:
+        node, field = self._plan.steps[name], f"steps.{name}"
+        found = _references(self._plan, name)
+        inherited = {
+            axis for reference in found if reference.name in self.steps for axis in self.steps[reference.name].axes
+        }
+        gathered = self._gathered(node.child("gather"), inherited, f"{field}.gather")
+        for reference in found:
+            if reference.name in gathered:
+                raise reference.fail(
+                    f"the step gathers {reference.name}, so it has no single value here; gather fewer axes."
+                )
+        read = inherited | {reference.name for reference in found if reference.name in self._matrix.axes}
+        step = self.steps[name] = _Step([axis for axis in self._matrix.axes if axis in read - gathered], {}, [])
+
+        groups: dict[tuple[int, ...], list[Point]] = {}
+        try:
+            for point in self._matrix.points(read):
+                groups.setdefault(step.index(point), []).append(point)
+        except InputError as error:
+            raise node.place.error(field, str(error)) from None
+        self._cells += len(groups)
+        if self._cells > MAX_CELLS:
+            raise node.place.error(field, f"the plan has more than {MAX_CELLS:,} cells; split it.")
+        for index, points in groups.items():
+            job = self._job(node, field, points, gathered)
+            cell = Cell(name, self._matrix.labels(dict(zip(step.axes, index, strict=True))), job.key)
+            job.cells.append(cell)
+            step.cells.append(cell)
+            step.results[index] = Input(job.key, job.task)
+
+    def _gathered(self, node: Node | None, inherited: set[str], field: str) -> set[str]:
+        if node is None:
+            return set()
+        if node.value == "all":
+            return inherited
+        return {self._matrix.axis(str(item.plain()), item, field).name for item in node.items()}
+
+    def _job(self, node: Node, field: str, points: list[Point], gathered: set[str]) -> Job:
+        def look_up(reference: Reference) -> Node:
+            if reference.name in self.steps:
+                return Node(self._result(self.steps[reference.name], points, gathered), reference.node.place)
+            if reference.name in self._plan.variables:
+                return reference.within(self._plan.variables[reference.name])
+            axis, index = self._matrix.axes[reference.name], points[0][reference.name]
+            value = reference.within(axis.values[index])
+            if reference.in_text and reference.path == axis.name and isinstance(value.value, dict | list):
+                return Node(axis.labels[index], value.place)
+            return value
+
+        written, nothing = substitute(node, field, look_up), Node(None, node.place)
+        task = validate(
+            self._task(written.child("task") or nothing, field), written.child("params") or nothing, f"{field}.params"
+        )
+        resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
+        identity = identity_of(task)
+        key = digest(identity)
+        if key not in self.jobs:
+            self.jobs[key] = Job(key, task, identity, inputs_of(task), resources, written)
+        return self.jobs[key]
+
+    def _task(self, node: Node, field: str) -> type[BaseTask]:
+        try:
+            if not isinstance(node.value, str):
+                raise InputError(f"a step needs a task; {suggest('', self._plan.registry.names())}")
+            return self._plan.registry.find(node.value)
+        except InputError as error:
+            raise node.place.error(f"{field}.task", str(error)) from None
+
+    def _result(self, source: _Step, points: list[Point], gathered: set[str]) -> Input | Gathered:
+        axes = [axis for axis in source.axes if axis in gathered]
+        if not axes:
+            return source.results[source.index(points[0])]
+        distinct = {source.index(point): {axis: point[axis] for axis in axes} for point in points}
+        return Gathered(
+            tuple(replace(source.results[index], axes=self._matrix.labels(at)) for index, at in distinct.items())
+        )

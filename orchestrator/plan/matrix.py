@@ -1,0 +1,118 @@
+"""A plan's axes, and the combinations of their values that `exclude` and `--where` leave."""
+
+import itertools
+import json
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from orchestrator.errors import InputError, suggest
+from orchestrator.plan.nodes import Node
+from orchestrator.plan.parser import scalar
+from orchestrator.tables import as_text
+
+MAX_CELLS = 100_000
+
+Point = dict[str, int]
+"""For each of some axes, the index of a value."""
+
+
+def label_of(value: Any) -> Any:
+    """What stands for an unnamed value in tables: itself, or its JSON if it is a list or a mapping."""
+    if isinstance(value, dict | list):
+        return json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return str(value) if isinstance(value, str) else value
+
+
+def _name_label(name: str) -> Any:
+    """A name such as `12` sorts and plots as a number, provided that no spelling is lost."""
+    value = scalar(name)
+    return value if type(value) in (int, float) and as_text(value) == name else name
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    labels: list[Any]
+    values: list[Node]
+
+    @classmethod
+    def read(cls, name: str, node: Node) -> Self:
+        if isinstance(node.value, dict):
+            axis = cls(name, [_name_label(label) for label in node.value], list(node.value.values()))
+        else:
+            axis = cls(name, [label_of(item.plain()) for item in node.items()], node.items())
+        if not axis.values:
+            raise node.place.error(f"matrix.{name}", "an axis needs values; give a list, or a mapping of named values.")
+        seen = set()
+        for label, value in zip(axis.labels, axis.values, strict=True):
+            if as_text(label) in seen:
+                raise value.place.error(f"matrix.{name}", f"the value {as_text(label)} is there twice; remove one.")
+            seen.add(as_text(label))
+        return axis
+
+    def find(self, value: Any) -> int | None:
+        wanted = label_of(value)
+        for index, label in enumerate(self.labels):
+            if as_text(label) == as_text(wanted) or ({type(label), type(wanted)} == {int, float} and label == wanted):
+                return index
+        return None
+
+    def require(self, node: Node, field: str) -> int:
+        if (index := self.find(node.plain())) is None:
+            text = as_text(node.plain())
+            raise node.place.error(
+                field, f"{self.name} has no value {text}; {suggest(text, map(as_text, self.labels))}"
+            )
+        return index
+
+
+class Matrix:
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self.axes = {axis.name: axis for axis in axes}
+        self._kept = {axis.name: list(range(len(axis.values))) for axis in axes}
+        self._excluded: list[dict[str, set[int]]] = []
+
+    def axis(self, name: str, node: Node, field: str) -> Axis:
+        if name not in self.axes:
+            raise node.place.error(field, f"unknown axis '{name}'; {suggest(name, self.axes)}")
+        return self.axes[name]
+
+    def exclude(self, rule: Node, overridden: Collection[str]) -> None:
+        """Drop the combinations that match a rule. Only on an axis that `--set` changed may it name absent values."""
+        matches = {}
+        for name, values in rule.mapping("exclude").items():
+            axis = self.axis(name, values, "exclude")
+            nodes = [values] if values.value is None else values.items()
+            if not nodes:
+                raise values.place.error(f"exclude.{name}", "an empty list matches nothing; remove the rule.")
+            found = (axis.find(n.plain()) if name in overridden else axis.require(n, f"exclude.{name}") for n in nodes)
+            matches[name] = {index for index in found if index is not None}
+        if not matches:
+            raise rule.place.error("exclude", "a rule needs at least one `axis: value`.")
+        self._excluded.append(matches)
+
+    def keep(self, name: str, values: Sequence[Node]) -> None:
+        axis = self.axis(name, values[0], "")
+        self._kept[name] = sorted({axis.require(value, "") for value in values})
+
+    def points(self, names: Collection[str]) -> list[Point]:
+        """The distinct combinations on these axes that occur in the filtered product, in the plan's order."""
+        shown = [name for name in self.axes if name in names]
+        hidden = [name for name in self.axes if name not in names and any(name in rule for rule in self._excluded)]
+        if (count := math.prod(len(self._kept[name]) for name in shown + hidden)) > MAX_CELLS:
+            raise InputError(
+                f"{' × '.join(shown + hidden)} has {count:,} combinations, over {MAX_CELLS:,}; split the plan."
+            )
+        rests = self._product(hidden)
+        return [point for point in self._product(shown) if any(self._allows(point | rest) for rest in rests)]
+
+    def _product(self, names: list[str]) -> list[Point]:
+        return [dict(zip(names, row, strict=True)) for row in itertools.product(*(self._kept[name] for name in names))]
+
+    def _allows(self, point: Point) -> bool:
+        return not any(all(point[name] in values for name, values in rule.items()) for rule in self._excluded)
+
+    def labels(self, point: Point) -> dict[str, Any]:
+        return {name: self.axes[name].labels[index] for name, index in point.items()}

@@ -1,0 +1,194 @@
+"""Reads a plan file and its overrides into checked parts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError, suggest
+from orchestrator.plan.matrix import Axis, Matrix
+from orchestrator.plan.nodes import Node, Place
+from orchestrator.plan.overrides import apply_override, split_option
+from orchestrator.plan.parser import MAX_DEPTH, MAX_VALUES, parse
+from orchestrator.plan.references import NAME, Reference, references, substitute
+from orchestrator.task.files import File
+from orchestrator.task.registry import ROOT, Registry
+from orchestrator.task.sources import Source
+
+MAX_BYTES = 1 << 20
+SHIPPED = ROOT / "plans"
+SECTIONS = ("name", "vars", "matrix", "exclude", "include", "steps")
+STEP_KEYS = ("task", "params", "resources", "gather")
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    path: Path
+    text: str
+    overrides: tuple[str, ...]
+    where: tuple[str, ...]
+    variables: dict[str, Node]
+    matrix: Matrix
+    steps: dict[str, Node]
+    registry: Registry
+
+
+def shipped_plans() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def find_plan(plan: str) -> Path:
+    """A path, or else the name of a shipped plan."""
+    if Path(plan).is_file():
+        return Path(plan)
+    if plan in shipped_plans():
+        return SHIPPED / f"{plan}.yaml"
+    choices = [*shipped_plans(), *(str(path) for path in Path(plan).parent.glob("*.y*ml"))]
+    raise InputError(f"'{plan}' is neither a plan file nor a shipped plan; {suggest(plan, choices)}")
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than {MAX_BYTES >> 20} MiB; move data into files of its own.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = ()) -> Plan:
+    text, base = _read_text(path), path.absolute().parent
+    root = parse(text, lambda line: Place(f"{path}:{line}", base))
+    _check_outline(root)
+    overridden = set()
+    for override in overrides:
+        root, name = apply_override(root, override)
+        overridden.add(name)
+
+    variables = _Variables(_section(root, "vars").mapping("vars"), overridden)
+    axes = _section(root, "matrix").mapping("matrix")
+    matrix = Matrix([Axis.read(name, variables.fill(node, f"matrix.{name}")) for name, node in axes.items()])
+    overridden |= {name for name, node in axes.items() if variables.is_overridden(node)}
+    for rule in variables.fill(_section(root, "exclude"), "exclude").items():
+        matrix.exclude(rule, overridden)
+    _select(matrix, where)
+    if not matrix.points([]):
+        raise _section(root, "exclude").place.error("exclude", "no combination of axis values is left; exclude fewer.")
+
+    name_node = variables.fill(_section(root, "name"), "name")
+    name = path.stem if name_node.value is None else name_node.value
+    if not isinstance(name, str) or not 0 < len(name.strip()) <= 200:
+        raise name_node.place.error("name", "expected text of 1 to 200 characters.")
+    sources = [_read_source(node) for node in variables.fill(_section(root, "include"), "include").items()]
+    steps = _section(root, "steps").mapping("steps")
+    return Plan(
+        str(name),
+        path.absolute(),
+        text,
+        tuple(overrides),
+        tuple(where),
+        variables.resolved,
+        matrix,
+        steps,
+        Registry(sources),
+    )
+
+
+def _section(root: Node, name: str) -> Node:
+    return root.child(name) or Node(None, root.place)
+
+
+def _check_outline(root: Node) -> None:
+    root.mapping("", SECTIONS)
+    owners: dict[str, str] = {}
+    for section in ("vars", "matrix", "steps"):
+        for name, node in _section(root, section).mapping(section).items():
+            if not re.fullmatch(NAME, name):
+                raise node.place.error(
+                    f"{section}.{name}", "a name starts with a letter and holds letters, digits, _ and -."
+                )
+            if owners.setdefault(name, section) != section:
+                raise node.place.error(
+                    f"{section}.{name}", f"this name is already used under {owners[name]}; rename one."
+                )
+            if section == "steps":
+                node.mapping(f"steps.{name}", STEP_KEYS)
+    if "steps" not in owners.values():
+        raise _section(root, "steps").place.error("steps", "a plan needs at least one step.")
+
+
+def _select(matrix: Matrix, where: Sequence[str]) -> None:
+    wanted: dict[str, list[Node]] = {}
+    for option in where:
+        name, node = split_option("--where", option)
+        whole = node.value in (None, []) or matrix.axis(name, node, "").find(node.plain()) is not None
+        wanted.setdefault(name, []).extend([node] if whole else node.items())
+    for name, values in wanted.items():
+        matrix.keep(name, values)
+
+
+def _read_source(node: Node) -> Source:
+    try:
+        path = File.of(node.value).path
+    except InputError as error:
+        raise node.place.error("include", str(error)) from None
+    return Source(path, _read_text(path))
+
+
+class _Variables:
+    """Variables, which may be defined by other variables."""
+
+    def __init__(self, written: dict[str, Node], overridden: set[str]) -> None:
+        self._written = written
+        self._overridden = overridden
+        self._open: list[str] = []
+        self.resolved: dict[str, Node] = {}
+        for name in written:
+            self._resolve(name)
+
+    def fill(self, node: Node, field: str) -> Node:
+        filled = substitute(node, field, self._look_up)
+        level, count = [filled], 0
+        for _ in range(MAX_DEPTH):
+            if (count := count + sum(len(n.value) for n in level if isinstance(n.value, dict | list))) > MAX_VALUES:
+                break
+            level = [
+                child
+                for n in level
+                if isinstance(n.value, dict | list)
+                for child in (n.value.values() if isinstance(n.value, dict) else n.value)
+            ]
+        if level:
+            raise node.place.error(
+                field,
+                f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels with variables filled in; "
+                "move data into files.",
+            )
+        return filled
+
+    def is_overridden(self, node: Node) -> bool:
+        names = {reference.name for reference in references(node, "")}
+        return any(name in self._overridden or self.is_overridden(self._written[name]) for name in names)
+
+    def _resolve(self, name: str) -> Node:
+        if name not in self.resolved:
+            self._open.append(name)
+            self.resolved[name] = self.fill(self._written[name], f"vars.{name}")
+            self._open.pop()
+        return self.resolved[name]
+
+    def _look_up(self, reference: Reference) -> Node:
+        if reference.name not in self._written:
+            raise reference.fail(
+                f"${reference.name} is not a variable, and only those can be used here; "
+                f"{suggest(reference.name, self._written)}"
+            )
+        if reference.name in self._open:
+            raise reference.fail(f"variables form a cycle ({' → '.join([*self._open, reference.name])}); break it.")
+        if len(self._open) > MAX_DEPTH:
+            raise reference.fail(f"variables refer to variables more than {MAX_DEPTH} levels deep; flatten them.")
+        return reference.within(self._resolve(reference.name))

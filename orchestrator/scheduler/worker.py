@@ -1,0 +1,194 @@
+"""The worker's side of a job: its log, its environment, and what becomes of its errors."""
+
+import errno
+import os
+import pickle
+import platform
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError, JobError, Stopped
+from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Site, Work
+from orchestrator.storage import flush, try_lock
+from orchestrator.task import shards, sources
+from orchestrator.task.context import Context
+from orchestrator.task.registry import claim_packages
+from orchestrator.workspace.records import Failure
+
+LIBRARIES = (
+    "torch",
+    "transformers",
+    "tokenizers",
+    "safetensors",
+    "numpy",
+    "pyarrow",
+    "pydantic",
+    "sacrebleu",
+    "nltk",
+    "ray",
+)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a worker finds itself."""
+
+    node: str
+    gpu_ids: tuple[str, ...] = ()
+    gpu: int | None = None
+    """The first of them, as torch numbers it."""
+    rank: int = 0
+    workers: int = 1
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def problem_with_node(site: Site) -> str | None:
+    """What keeps this machine from working for a launch, if anything does."""
+    node, workspace = f"the node {platform.node()}", site.workspace_lock.parents[1]
+    for name, wanted in site.libraries.items():
+        found = library_versions().get(name, "none")
+        # A CPU build on the head and a CUDA build on the workers are one version. Ray checks Python's itself.
+        if name != "python" and found.partition("+")[0] != wanted.partition("+")[0]:
+            return f"{node} has {name} {found}, and the driver {wanted}; install the same versions on both."
+    if not site.workspace_lock.exists():
+        return (
+            f"{node} cannot see the workspace {workspace}; put it on a file system that all nodes mount at that path."
+        )
+    try:
+        if (lock := try_lock(site.workspace_lock)) is None:
+            return None
+        lock.close()
+        reason = "the driver's lock is not visible there"
+    except OSError as error:
+        reason = str(error.strerror)
+    return (
+        f"{node} cannot share locks in the workspace {workspace} ({reason}); mount it writable and with flock support."
+    )
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """By file descriptor, so that what compiled libraries print is kept too."""
+    streams = {1: sys.stdout, 2: sys.stderr}
+    originals = {number: os.dup(number) for number in streams}
+    with path.open("ab") as log:
+        for number, stream in streams.items():
+            stream.flush()
+            os.dup2(log.fileno(), number)
+    try:
+        yield
+    finally:
+        for number, stream in streams.items():
+            with suppress(OSError):
+                stream.flush()
+            os.dup2(originals[number], number)
+            os.close(originals[number])
+
+
+def _hardware(work: Work, seat: Seat) -> dict[str, Any]:
+    found = {
+        "host": platform.node(),
+        "node": seat.node,
+        "machine": platform.machine(),
+        "threads": work.threads,
+        "gpu_ids": list(seat.gpu_ids),
+    }
+    if seat.gpu is not None and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        found["gpu"] = torch.cuda.get_device_name(seat.gpu)
+    return found
+
+
+def failure_of(error: Exception) -> Failure:
+    if isinstance(error, InputError | JobError):
+        return Failure(message=str(error), bad_input=isinstance(error, InputError))
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        return Failure(message="the disk is full; free some space (see `orchestrator gc`) and run again.")
+    return Failure(message=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:500]}")
+
+
+_checked: set[Path] = set()
+
+
+def perform(work: Work, seat: Seat, action: Callable[[Any, Context], Any], *, last: bool) -> Outcome:
+    """Run one piece of a job; the `last` one leaves the result on disk. Never raises a task's error."""
+    if work.site.workspace_lock not in _checked:
+        if problem := problem_with_node(work.site):
+            return Failure(message=problem, bad_input=True)
+        _checked.add(work.site.workspace_lock)
+    os.environ.update(work.site.secrets, RAYON_NUM_THREADS=str(work.threads))
+    if not seat.gpu_ids:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves every GPU visible to work that reserved none.
+    try:
+        with _logging_to(work.folder.log):
+            try:
+                claim_packages()
+                for source in work.site.sources:
+                    sources.load(source, work.site.sources)
+                context = Context(work.folder.root, gpu=seat.gpu, rank=seat.rank, workers=seat.workers)
+                value = action(pickle.loads(work.task), context)
+                if last and seat.rank == 0:
+                    flush(work.folder.output)
+            except Exception as error:
+                with suppress(OSError):
+                    print(
+                        str(error) if isinstance(error, InputError | JobError) else traceback.format_exc(),
+                        file=sys.stderr,
+                    )
+                raise
+    except Stopped:
+        return Interrupted()
+    except SystemExit as error:
+        return Failure(message=f"the task called sys.exit({error.code!r}); return or raise instead.")
+    except Exception as error:
+        if seat.workers > 1 and _lost_a_peer(error):
+            return Lost("a training worker lost contact with the others")
+        return failure_of(error)
+    return Done(value, (_hardware(work, seat),))
+
+
+def _lost_a_peer(error: Exception) -> bool:
+    from torch.distributed import DistError
+
+    # gloo raises a bare RuntimeError, which names its own source file.
+    return isinstance(error, DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))
+
+
+def run_whole(work: Work, seat: Seat) -> Outcome:
+    """A plain job, or one rank of a training."""
+    return perform(work, seat, lambda task, context: task.run(context), last=True)
+
+
+class ShardWorker:
+    """The body of an actor: it runs the three kinds of piece that a sharded job has."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._runner = shards.ShardRunner()
+
+    def cut(self, work: Work) -> Outcome:
+        return perform(work, self._seat, lambda task, _: shards.cut(task), last=False)
+
+    def shard(self, work: Work, shard: shards.Shard) -> Outcome:
+        return perform(
+            work, self._seat, lambda task, context: self._runner.run(task, shard, work.folder, context), last=False
+        )
+
+    def finish(self, work: Work, names: list[str]) -> Outcome:
+        return perform(
+            work, self._seat, lambda task, context: shards.finish(task, names, work.folder, context), last=True
+        )

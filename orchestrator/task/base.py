@@ -1,0 +1,127 @@
+"""The base classes of tasks and of their parameters."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from orchestrator.task.context import Context
+
+
+class Unkeyed:
+    """Marks a parameter that cannot change the result, and so stays out of the key: `Annotated[int, Unkeyed]`."""
+
+
+class Params(BaseModel):
+    """Strict, frozen parameters. A field's docstring documents it; `null` means its default."""
+
+    model_config = ConfigDict(
+        strict=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    """What a task class declares about itself."""
+
+    name: str
+    version: int | None
+    tables: tuple[str, ...]
+    holds_model: bool
+
+
+class BaseTask(Params):
+    """What the three kinds of task share. An instance is one job's validated parameters."""
+
+    __task__: ClassVar[TaskInfo]
+    __holds_model__: ClassVar[bool] = True
+
+    def __init_subclass__(
+        cls,
+        *,
+        name: str | None = None,
+        version: int | None = None,
+        tables: Sequence[str] = (),
+        holds_model: bool | None = None,
+        **rest: Any,
+    ) -> None:
+        """Declare a task.
+
+        Args:
+            name: what plans call it. A class without one is only a base for others.
+            version: raised by hand when results change. Left out, the code of the task's file stands in for it.
+            tables: the tables that it saves; `results` shows the first.
+            holds_model: whether it takes a GPU by default. Sharded and training tasks do, plain ones do not.
+        """
+        super().__init_subclass__(**rest)
+        if name is not None:
+            holds_model = cls.__holds_model__ if holds_model is None else holds_model
+            cls.__task__ = TaskInfo(name, version, tuple(tables), holds_model)
+
+    def check(self) -> None:
+        """Raise `InputError` for what would fail later. Called before any job starts, if this one is to run."""
+
+    def fetch(self) -> None:
+        """Download all that the job will need, into the usual caches."""
+
+
+class Task(BaseTask):
+    """A task that runs once, in one process."""
+
+    __holds_model__: ClassVar[bool] = False
+
+    @abstractmethod
+    def run(self, context: Context) -> None:
+        """Do the work, and save the result in `context.folder`."""
+
+
+class TrainingTask(BaseTask):
+    """A task that runs on every worker of a torch process group, and resumes from its latest checkpoint."""
+
+    @abstractmethod
+    def run(self, context: Context) -> None:
+        """Train, going on from `context.checkpoint` if there is one. Rank 0 saves."""
+
+
+class ShardedTask(BaseTask):
+    """A task whose work is cut into shards, which run on actors that keep the model loaded."""
+
+    @abstractmethod
+    def shards(self) -> Sequence[Any]:
+        """Cut the work into small JSON values. The cut must depend on the parameters and inputs alone."""
+
+    def model_key(self) -> Any:
+        """The parameters that decide what `load` returns. Jobs that agree on them share a loaded model."""
+        return self
+
+    def load(self, context: Context) -> Any:
+        """Load what the shards need, on `context.device`."""
+
+    @abstractmethod
+    def run_shard(self, model: Any, shard: Any, context: Context) -> Mapping[str, Any]:
+        """Return one shard's rows by table name, each as an Arrow table, a dict of columns or a list of rows."""
+
+    def finish(self, tables: Mapping[str, pa.Table], context: Context) -> None:
+        """Save the result, given the rows of all shards in order."""
+        for name, table in tables.items():
+            context.save(name, table)

@@ -1,0 +1,100 @@
+"""What a running task can see and do."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from orchestrator.errors import Stopped
+from orchestrator.storage import staged_file, staged_folder, write_json
+from orchestrator.task.folder import JobFolder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+PROGRESS_SECONDS = 0.5
+
+
+def write_table(path: Path, rows: Any) -> None:
+    """Write an Arrow table, a data frame, a dict of columns or a list of rows as Parquet."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if isinstance(rows, list):
+        rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
+    pq.write_table(pa.table(rows), path, compression="zstd")
+
+
+class Context:
+    """A task's view of its job. Among several training workers, only rank 0's reports are kept."""
+
+    def __init__(self, root: Path, *, gpu: int | None = None, rank: int = 0, workers: int = 1) -> None:
+        self._job = JobFolder(root)
+        self._gpu = gpu
+        self._reported = 0.0
+        self.folder = self._job.output
+        """Where the result goes."""
+        self.rank = rank
+        self.workers = workers
+
+    @cached_property
+    def device(self) -> str:
+        """The torch device that the job was given."""
+        if self._gpu is None:
+            return "cpu"
+        import torch
+
+        if not torch.cuda.is_available():
+            print("This job holds a GPU that torch cannot use, so it runs on the CPU.")
+            return "cpu"
+        torch.cuda.set_device(self._gpu)
+        return f"cuda:{self._gpu}"
+
+    def save(self, name: str, rows: pa.Table | Mapping[str, Any] | list[dict[str, Any]]) -> None:
+        """Save a table of the result."""
+        if self.rank == 0:
+            with staged_file(self.folder / f"{name}.parquet", durable=False) as path:
+                write_table(path, rows)
+
+    def log(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
+        """Record metrics, which appear in MLflow while the job runs."""
+        if self.rank == 0:
+            values = {name: float(value) for name, value in metrics.items() if value is not None}
+            with self._job.metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps({"step": int(step), "time": time.time(), "values": values}) + "\n")
+
+    def progress(self, done: int, total: int, unit: str = "steps") -> None:
+        """Say how far the job is. Cheap enough to call on every step."""
+        if self.rank == 0 and time.monotonic() - self._reported > PROGRESS_SECONDS:
+            self._reported = time.monotonic()
+            write_json(self._job.progress, {"done": int(done), "total": int(total), "unit": unit}, durable=False)
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The folder of the latest whole checkpoint, if there is one."""
+        return self._job.latest_checkpoint()
+
+    @contextmanager
+    def saving_checkpoint(self, step: int) -> Iterator[Path]:
+        """Yield an empty folder, which becomes the latest checkpoint when the block ends. For rank 0."""
+        folder = self._job.checkpoints / f"{step:012d}"
+        with staged_folder(folder) as staging:
+            yield staging
+        for older in self._job.checkpoints.iterdir():
+            if older != folder:
+                shutil.rmtree(older, ignore_errors=True)
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the launch is being stopped. A training then saves a checkpoint and calls `stop`."""
+        return self._job.stop.exists()
+
+    def stop(self) -> NoReturn:
+        """End the job as interrupted, to be resumed by the next launch."""
+        raise Stopped

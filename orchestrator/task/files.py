@@ -1,0 +1,125 @@
+"""Users' files as parameters: found relative to the plan, and identified by their content."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic_core import core_schema
+
+from orchestrator.errors import InputError, suggest
+from orchestrator.task.memo import remember
+
+LARGE_BYTES = 16 << 20
+"""From this size on, a file's digest is kept in the workspace until the file is touched."""
+
+
+class Text(str):
+    """Text from a plan or the command line, which knows the folder that it starts from if it is a path."""
+
+    base: Path
+
+    @classmethod
+    def at(cls, text: str, base: Path) -> Self:
+        result = cls(text)
+        result.base = base
+        return result
+
+
+def locate(text: str | Path) -> Path:
+    """The absolute path that a parameter's text stands for."""
+    base = text.base if isinstance(text, Text) else Path.cwd()
+    return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111 (Path.expanduser raises on `~word`)
+
+
+def _members(path: Path) -> list[Path]:
+    """The file itself, or a folder's files less the hidden ones."""
+    if not path.is_dir():
+        return [path]
+    found: list[Path] = []
+    for folder, folders, files in os.walk(path, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += (Path(folder, name) for name in files if not name.startswith("."))
+    return sorted(found)
+
+
+@lru_cache(maxsize=4096)
+def _hash(path: Path, stamp: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _file_digest(path: Path) -> str:
+    stamp = _stamp(path)
+    if path.stat().st_size < LARGE_BYTES:
+        return _hash(path, stamp)
+    return remember(f"sha256 of {path} at {stamp}", lambda: _hash(path, stamp))
+
+
+def digest_of(path: Path) -> str:
+    if not path.is_dir():
+        return _file_digest(path)
+    listing = "".join(f"{member.relative_to(path)} {_file_digest(member)}\n" for member in _members(path))
+    return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def stamp_of(path: Path) -> str:
+    """Changes whenever the file or folder is written to; much cheaper than its digest."""
+    try:
+        return ";".join(_stamp(member) for member in _members(path))
+    except OSError:
+        return "missing"
+
+
+@dataclass(frozen=True)
+class File:
+    """A parameter that names a file. The key holds its content, never its path."""
+
+    path: Path
+    digest: str
+    stamp: str
+    _folders: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, text: Any) -> Self:
+        if isinstance(text, cls):
+            return text
+        if not isinstance(text, str | Path) or text == "":
+            raise InputError("expected a path.")
+        path = locate(text)
+        try:
+            if not path.exists():
+                near = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""  # noqa: PTH208
+                hint = near if near.startswith("did") else "a relative path in a plan starts at the plan's folder."
+                raise InputError(f"{path} does not exist; {hint}")
+            if not path.is_file() and not (cls._folders and path.is_dir()):
+                raise InputError(f"{path} is not a file; name a file{' or a folder' * cls._folders}.")
+            stamp = stamp_of(path)
+            return cls(path, digest_of(path), stamp)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
+
+    def changed(self) -> bool:
+        """Whether the content is no longer what the key holds."""
+        stamp = stamp_of(self.path)
+        return stamp != self.stamp and (stamp == "missing" or digest_of(self.path) != self.digest)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(cls.of, json_schema_input_schema=core_schema.str_schema())
+
+
+@dataclass(frozen=True)
+class FileOrFolder(File):
+    """A parameter that names a file or a folder."""
+
+    _folders: ClassVar[bool] = True

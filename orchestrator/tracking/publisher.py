@@ -1,0 +1,114 @@
+"""Writes to MLflow from a thread of its own, so that a slow or absent store never holds up the work."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from orchestrator.plan.study import Job, Study
+from orchestrator.tracking.experiment import Experiment
+from orchestrator.tracking.store import Receipt, Store, without_password
+from orchestrator.tracking.view import RunView
+from orchestrator.workspace.survey import Standing
+
+LIVE_SECONDS = 3.0
+RETRY_SECONDS = 10.0
+
+
+def unpublished(study: Study, standings: dict[str, Standing], store: Store) -> list[Job]:
+    """The jobs whose runs are missing or behind, going by the workspace's receipts. This does not load MLflow."""
+    receipts, missing = store.receipts(study.plan.name), store.is_missing()
+    jobs = []
+    for key, job in study.jobs.items():
+        if view := RunView.of(job, standings[key]):
+            receipt = None if missing else Receipt.read(receipts / key)
+            if receipt is None or (receipt.identity, receipt.status) != (view.identity, view.status):
+                jobs.append(job)
+    return jobs
+
+
+class Publisher:
+    def __init__(self, store: Store, experiment: str, look: Callable[[Job], Standing]) -> None:
+        """`look` gives a job's present standing."""
+        self.problem: str | None = None
+        """Why the last try failed, if it did."""
+        self._store = store
+        self._name = experiment
+        self._look = look
+        self._experiment: Experiment | None = None
+        self._due: dict[Job, None] = {}
+        self._live: set[Job] = set()
+        self._busy: Job | None = None
+        self._changed = threading.Condition()
+        self._closing = False
+        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def update(self, jobs: Iterable[Job]) -> None:
+        with self._changed:
+            self._due.update(dict.fromkeys(jobs))
+            self._changed.notify()
+
+    def behind(self) -> list[Job]:
+        with self._changed:
+            return list(dict.fromkeys([*([self._busy] if self._busy else []), *self._due]))
+
+    def close(self, deadline: Callable[[], float | None]) -> None:
+        """Wait until all is written, the store has failed once more, or the deadline has passed."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        while self._thread.is_alive() and time.monotonic() < (deadline() or float("inf")):
+            self._thread.join(0.1)
+
+    def _work(self) -> None:
+        while True:
+            closing = self._closing
+            self._write_due()
+            with self._changed:
+                if closing:
+                    return
+                if self.problem:
+                    self._changed.wait_for(lambda: self._closing, RETRY_SECONDS)
+                elif not self._changed.wait_for(lambda: self._closing or bool(self._due), LIVE_SECONDS):
+                    self._due.update(dict.fromkeys(self._live))
+
+    def _write_due(self) -> None:
+        """One job that the store refuses must not keep out the others, so it goes to the back of the queue."""
+        refused: list[Job] = []
+        problem, refreshed = None, time.monotonic()
+        while True:
+            try:
+                self._experiment = self._experiment or Experiment(self._store, self._name)
+                if (job := self._next()) is None:
+                    break
+                self._publish(self._experiment, job)
+            except Exception as error:  # Whatever is wrong with the store, the work goes on.
+                problem = without_password(" ".join(str(error).split()))[:300] or type(error).__name__
+                failed, self._experiment = self._busy, None  # What it knew of the store may no longer hold.
+                if failed is None or failed in refused:
+                    break
+                refused.append(failed)
+                self._busy = None
+            if time.monotonic() - refreshed > LIVE_SECONDS and not self._closing:
+                refreshed = time.monotonic()
+                self.update(self._live.difference(refused))
+        self.problem = problem
+        self.update(refused)
+
+    def _next(self) -> Job | None:
+        with self._changed:
+            self._busy = next(iter(self._due), None)
+            if self._busy:
+                del self._due[self._busy]
+            return self._busy
+
+    def _publish(self, experiment: Experiment, job: Job) -> None:
+        self._live.discard(job)
+        if view := RunView.of(job, self._look(job)):
+            experiment.publish(view)
+            if view.status == "RUNNING":
+                self._live.add(job)
+        else:
+            experiment.abandon(job.key)

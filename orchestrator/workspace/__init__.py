@@ -1,0 +1,1 @@
+"""The workspace: the only record of what is done. All else is derived from it."""

@@ -1,0 +1,96 @@
+"""A workspace's folders, its format, and what it remembers between launches."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.plan.study import Study
+from orchestrator.storage import locked, read_json, write_json
+from orchestrator.task.keys import digest
+from orchestrator.workspace.jobs import JobStore
+from orchestrator.workspace.records import FORMAT, Launch, LaunchedCell
+
+
+class Workspace:
+    """Opening one writes nothing; `in_use` creates it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        self.marker = self.root / "workspace.json"
+        self.lock = self.root / "locks" / "workspace"
+        self.files = self.root / "files"
+        self.mlflow = self.root / "mlflow"
+        self._jobs, self._locks = self.root / "jobs", self.root / "locks"
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(f"the workspace {self.root} is a file; give --workspace a folder.")
+        found = (read_json(self.marker) or {}).get("format", FORMAT)
+        if found != FORMAT:
+            raise InputError(
+                f"the workspace {self.root} has format {found}, and this release reads format {FORMAT}; upgrade."
+            )
+
+    @property
+    def id(self) -> str:
+        """Tells this workspace's MLflow runs from those of others on the same server."""
+        return str(read_json(self.marker)["id"])
+
+    def require(self) -> None:
+        if not self.marker.is_file():
+            raise InputError(f"there is no workspace at {self.root}; run a plan first, or give --workspace.")
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Create what is missing, and keep `gc` out during the block."""
+        try:
+            for name in ("jobs", "locks", "launches"):
+                (self.root / name).mkdir(parents=True, exist_ok=True)
+            with self.exclusively("records"):
+                if read_json(self.marker) is None:
+                    write_json(self.marker, {"format": FORMAT, "id": secrets.token_hex(8)})
+        except OSError as error:
+            raise InputError(
+                f"cannot use {self.root} as a workspace: {error.strerror}; it must be writable and support locks."
+            ) from None
+        with locked(self.lock, shared=True):
+            yield
+
+    @contextmanager
+    def exclusively(self, name: str) -> Iterator[None]:
+        """Keep other launches from the same short piece of work."""
+        self._locks.mkdir(exist_ok=True)
+        with locked(self._locks / name):
+            yield
+
+    def job(self, key: str) -> JobStore:
+        return JobStore(self._jobs / key, self._locks / key)
+
+    def memo(self) -> dict[str, str]:
+        return dict(read_json(self.root / "memo.json") or {})
+
+    def extend_memo(self, memo: dict[str, str]) -> None:
+        if memo.keys() - self.memo().keys():
+            with self.exclusively("records"):
+                write_json(self.root / "memo.json", memo | self.memo())
+
+    def record_launch(self, study: Study) -> None:
+        plan = study.plan
+        launch = Launch(
+            name=plan.name,
+            path=str(plan.path),
+            text=plan.text,
+            overrides=list(plan.overrides),
+            where=list(plan.where),
+            time=time.time(),
+            cells=[LaunchedCell(step=cell.step, axes=cell.axes, key=cell.key) for cell in study.cells],
+        )
+        # Two files may hold plans of one name, and each needs its own record.
+        name = digest([plan.name, plan.path.name, sorted(plan.overrides), sorted(plan.where)])
+        launch.write(self.root / "launches" / f"{name}.json")
+
+    def launches(self) -> dict[Path, Launch]:
+        """By file, newest first."""
+        found = {path: launch for path in (self.root / "launches").glob("[!.]*.json") if (launch := Launch.read(path))}
+        return dict(sorted(found.items(), key=lambda item: -item[1].time))

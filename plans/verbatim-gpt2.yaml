@@ -1,0 +1,69 @@
+# Every GPT-2 experiment and control of Armeni, Honey and Linzen (2022).
+# For the paper's own nouns: --set arbitrary=paper-arbitrary --set semantic=paper-semantic (or paths to its files).
+name: verbatim-gpt2
+
+vars:
+  model: openai-community/gpt2
+  arbitrary: arbitrary
+  semantic: semantic
+  centre: {set_size: 10, length: 26, filler: intact, frame: plain}
+
+matrix:
+  weights:
+    trained: {ablation: null, where: null}
+    random: {ablation: random-weights, where: $centre}
+    shuffled-qk: {ablation: shuffle-qk, where: $centre}
+    shuffled-in-heads: {ablation: shuffle-qk-within-heads, where: $centre}
+
+steps:
+  stimuli:
+    task: vignettes.build
+    params:
+      nouns: {arbitrary: $arbitrary, semantic: $semantic}
+      designs:
+        - {set_sizes: [3, 5, 7, 10]}
+        - {lengths: [26, 47, 99, 194, 435]}
+        - {lengths: [435], fillers: [intact, scrambled, incongruent]}
+        - {frames: [plain, name, comma, shuffled-preface, shuffled-prompt]}
+  recall:
+    task: vignettes.score
+    params: {model: $model, vignettes: $stimuli, ablation: $weights.ablation, where: $weights.where}
+  report:
+    task: vignettes.report
+    gather: all
+    params:
+      scores: $recall
+      title: Verbatim short-term memory in GPT-2
+      note: >-
+        Published figures are for GPT-2 small, from Armeni, Honey and Linzen (CoNLL 2022). Only 2 / 58 / 96 is in
+        the paper's text; the others were read by eye from the authors' plots (±2). The frames and fillers here are
+        not the paper's, and the nouns are the paper's only if the plan was told so.
+      figures:
+        - {x: position, panel: nouns, where: {weights: trained}}
+        - {x: set_size, panel: nouns}
+        - {x: length, panel: nouns}
+        - {x: filler, panel: nouns}
+        - {x: frame, panel: nouns}
+        - {x: weights, panel: nouns}
+      published:
+        - where: &a {weights: trained, nouns: arbitrary, set_size: 10, length: 26, filler: intact, frame: plain}
+          value: {repeat: 2, permute: 58, novel: 96}
+        - {where: &s {<<: *a, nouns: semantic}, value: {repeat: 3, permute: 73, novel: 100}}
+        - {where: {<<: *a, set_size: 7}, value: {repeat: 3, permute: 48, novel: 95}}
+        - {where: {<<: *s, set_size: 7}, value: {repeat: 4, permute: 60, novel: 99}}
+        - {where: {<<: *a, set_size: 5}, value: {repeat: 3, permute: 39, novel: 96}}
+        - {where: {<<: *s, set_size: 5}, value: {repeat: 5, permute: 48, novel: 98}}
+        - {where: {<<: *a, set_size: 3}, value: {repeat: 4, permute: 27, novel: 96}}
+        - {where: {<<: *s, set_size: 3}, value: {repeat: 5, permute: 33, novel: 102}}
+        - {where: {<<: *a, length: 435}, value: {repeat: 2, permute: 62, novel: 100}}
+        - {where: {<<: *s, length: 435}, value: {repeat: 4, permute: 76, novel: 103}}
+        - {where: {<<: *a, length: 435, filler: scrambled}, value: {repeat: 2, permute: 70, novel: 101}}
+        - {where: {<<: *s, length: 435, filler: scrambled}, value: {repeat: 5, permute: 80, novel: 108}}
+        - {where: {<<: *a, length: 435, filler: incongruent}, value: {repeat: 3, permute: 63, novel: 98}}
+        - {where: {<<: *s, length: 435, filler: incongruent}, value: {repeat: 7, permute: 75, novel: 104}}
+        - {where: {<<: *a, weights: random}, value: {repeat: 100, permute: 100, novel: 100}}
+        - {where: {<<: *s, weights: random}, value: {repeat: 100, permute: 100, novel: 99}}
+        - {where: {<<: *a, weights: shuffled-qk}, value: {repeat: 97, permute: 97, novel: 101}}
+        - {where: {<<: *s, weights: shuffled-qk}, value: {repeat: 90, permute: 90, novel: 109}}
+        - {where: {<<: *a, weights: shuffled-in-heads}, value: {repeat: 96, permute: 96, novel: 100}}
+        - {where: {<<: *s, weights: shuffled-in-heads}, value: {repeat: 96, permute: 96, novel: 109}}

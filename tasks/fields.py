@@ -1,0 +1,34 @@
+"""Types of parameter that several tasks have."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, GetJsonSchemaHandler
+
+Item = TypeVar("Item")
+
+
+class _OrOne:
+    """Shows editors that a list's one item may stand alone."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        as_list = handler(schema)
+        return {"anyOf": [as_list, as_list["items"]]}
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Several = Annotated[list[Item], BeforeValidator(_listed), _OrOne()]
+"""A list, which a plan may also give as one value."""
+
+AtLeastOne = Annotated[list[Item], Field(min_length=1), BeforeValidator(_listed), _OrOne()]
+
+Level = str | int | float | bool
+"""A value of an axis or of a table's column."""
+
+Where = dict[str, AtLeastOne[Level]]
+"""Keeps the rows that have one of the given values in each named column."""
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Probability = Annotated[float, Field(ge=0, lt=1)]

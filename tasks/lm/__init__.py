@@ -1,0 +1,1 @@
+"""Language models: where they come from, their corpora, training and perplexity."""

@@ -1,0 +1,1 @@
+"""Readers of users' files: one for each format, shared by all tasks."""

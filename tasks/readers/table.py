@@ -1,0 +1,228 @@
+"""Reads a table as people save it: CSV with any usual separator, .xlsx, JSON Lines, JSON or Parquet."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from orchestrator import InputError
+from tasks.readers.text import MAX_LINE_BYTES, format_of, raw_lines
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50
+"""How many lines may stand above the header."""
+MAX_XLSX_BYTES = 2 << 30
+
+Grid = Iterable[tuple[int, Sequence[Any]]]
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    """`file:line`, for messages."""
+    cells: dict[str, Any]
+    """By column name in lower case. Text is stripped; nothing is ever read as a number, a date or a missing value."""
+
+
+class MissingColumns(InputError):
+    pass
+
+
+def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
+    """The rows that are not blank. The header is the first row that names all `required` columns."""
+    match format_of(path):
+        case ".parquet":
+            return _from_records(path, enumerate(parquet_records(path), 1), required)
+        case ".jsonl" | ".ndjson":
+            return _from_records(path, json_lines(path), required)
+        case ".json":
+            document = read_json(path)
+            return _from_records(path, enumerate(document if isinstance(document, list) else [document], 1), required)
+        case ".xlsx":
+            return _from_grid(path, sheet(path, required), required)
+        case ".xls" | ".ods" | ".numbers":
+            raise InputError(f"{path}: this format cannot be read; save it as .xlsx or .csv.")
+    return _from_grid(path, _delimited(path, required), required)
+
+
+def _name(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip().lower()
+
+
+def _clean(cell: Any) -> Any:
+    return cell.replace("\r\n", "\n").strip() if isinstance(cell, str) else cell
+
+
+def _is_header(cells: Iterable[Any], required: Sequence[str]) -> bool:
+    return set(required) <= set(map(_name, cells))
+
+
+def _missing(place: object, required: Sequence[str], candidates: Iterable[Iterable[Any]]) -> MissingColumns:
+    nearest = max(
+        ([_name(cell) for cell in cells] for cells in candidates),
+        key=lambda names: len(set(required) & set(names)),
+        default=[],
+    )
+    lacking = ", ".join(name for name in required if name not in nearest)
+    return MissingColumns(f"{place}: no column {lacking}; the table needs a header with {', '.join(required)}.")
+
+
+def _from_grid(path: Path, grid: Grid, required: Sequence[str]) -> list[Row]:
+    filled = ((line, cells) for line, raw in grid if any(cells := [_clean(cell) for cell in raw]))
+    above = []
+    for line, cells in islice(filled, HEADER_WITHIN):
+        if _is_header(cells, required):
+            header = _distinct(f"{path}:{line}", cells)
+            break
+        above.append(cells)
+    else:
+        raise _missing(path, required, above)
+    rows = []
+    for line, cells in filled:
+        if [_name(cell) for cell in cells] == header:  # Files joined end to end repeat their header.
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}:{line}: {len(cells)} cells under {len(header)} column names; "
+                "put quotes around a cell that holds the separator."
+            )
+        if any(name in required for name in header[len(cells) :]):
+            raise InputError(f"{path}:{line}: only {len(cells)} of {len(header)} cells; complete the row or remove it.")
+        padded = [*cells, *[""] * (len(header) - len(cells))]
+        if any(
+            cell and not name for name, cell in list(zip(header, padded, strict=False))[1:]
+        ):  # The first may number the rows.
+            raise InputError(
+                f"{path}:{line}: a cell under no column name; "
+                "name the column, or put quotes around a cell that holds the separator."
+            )
+        rows.append(Row(f"{path}:{line}", {name: cell for name, cell in zip(header, padded, strict=False) if name}))
+    return rows
+
+
+def _distinct(place: str, cells: Iterable[Any]) -> list[str]:
+    names = [_name(cell) for cell in cells]
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise InputError(f"{place}: two columns are called '{twice}'; rename one.")
+    return names
+
+
+def _from_records(path: Path, records: Iterable[tuple[int, Any]], required: Sequence[str]) -> list[Row]:
+    rows = []
+    for line, record in records:
+        place = f"{path}:{line}"
+        if not isinstance(record, dict) or not _is_header(record, required):
+            raise _missing(place, required, [record] if isinstance(record, dict) else [])
+        rows.append(Row(place, dict(zip(_distinct(place, record), map(_clean, record.values()), strict=True))))
+    return rows
+
+
+def split_cells(path: Path, lines: Sequence[str], separator: str, start: int = 0) -> list[tuple[int, list[str]]]:
+    """Each row's first line and cells. `start` is the number of lines that came before these."""
+    csv.field_size_limit(MAX_LINE_BYTES)
+    # A carriage return inside a line would end the row. NUL cannot occur in the text, so it stands in meanwhile.
+    guarded = [re.sub(r"\r(?!\n)", "\0", re.sub(r" +(?=\r?\n?$)", "", line)) for line in lines]
+    reader = csv.reader(guarded, delimiter=separator, strict=True, skipinitialspace=True)
+    rows, line = [], start + 1
+    try:
+        for cells in reader:
+            rows.append((line, [cell.replace("\0", "\r") for cell in cells]))
+            line = start + reader.line_num + 1
+        if separator != "\t" or not any("\t" in cell for _, cells in rows for cell in cells):
+            return rows
+    except csv.Error as error:
+        if separator != "\t":
+            raise InputError(
+                f"{path}:{line}: a stray quotation mark ({error}); double the ones inside a quoted cell."
+            ) from None
+    # Tab-separated text is often written without any quoting, and then its quotation marks are just text.
+    return [(number, text.rstrip("\r\n").split("\t")) for number, text in enumerate(lines, start + 1)]
+
+
+def text_lines(path: Path) -> list[str]:
+    found = list(raw_lines(path))
+    return list(io.StringIO(found[0], newline=None)) if len(found) == 1 else found  # Old Macs end lines with CR alone.
+
+
+def _delimited(path: Path, required: Sequence[str]) -> Grid:
+    found = text_lines(path)
+    tried = []
+    for start, line in enumerate(found[:HEADER_WITHIN]):
+        for separator in SEPARATORS:
+            tried.append([cell.strip().strip('"') for cell in line.split(separator)])
+            if _is_header(tried[-1], required):
+                return split_cells(path, found[start:], separator, start)
+    raise _missing(path, required, tried)
+
+
+def sheet(path: Path, required: Sequence[str] = ()) -> list[tuple[int, list[str]]]:
+    """The cells, as text, of the one sheet that has the columns."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_XLSX_BYTES:
+                raise InputError(f"{path}: unpacks to over {MAX_XLSX_BYTES >> 30} GiB; save it as CSV or Parquet.")
+        with path.open("rb") as file:
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+            grids = {}
+            for each in sheets:
+                each.reset_dimensions()  # Some programs record a wrong size.
+                grids[each.title] = [
+                    (line, [_sheet_text(cell) for cell in cells]) for line, cells in enumerate(each.values, 1)
+                ]
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(f"{path}: not a readable .xlsx file ({error}); save it again, or as CSV.") from None
+    fitting = [
+        title
+        for title, grid in grids.items()
+        if any(any(cells) and _is_header(cells, required) for _, cells in grid[:HEADER_WITHIN])
+    ]
+    if len(fitting) > 1:
+        raise InputError(f"{path}: the sheets {' and '.join(fitting)} could each be the table; keep one.")
+    grid = grids[fitting[0]] if fitting else next(iter(grids.values()), [])
+    width = max((len(cells) for _, cells in grid), default=0)
+    return [(line, cells + [""] * (width - len(cells))) for line, cells in grid]
+
+
+def _sheet_text(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _decode(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{first_line + error.lineno - 1}: not valid JSON ({error.msg}); correct it.") from None
+    except RecursionError:
+        raise InputError(f"{path}:{first_line}: nested too deeply; flatten it.") from None
+
+
+def read_json(path: Path) -> Any:
+    return _decode("".join(raw_lines(path)), path, 1)
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    return (
+        (number, _decode(line.strip(), path, number)) for number, line in enumerate(raw_lines(path), 1) if line.strip()
+    )
+
+
+def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            for batch in file.iter_batches(4096):
+                yield from batch.to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: not a readable Parquet file ({error}); write it again.") from None

@@ -1,0 +1,1 @@
+"""What the reports share: figures, and the page that holds them."""

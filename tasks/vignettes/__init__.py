@@ -1,0 +1,1 @@
+"""The verbatim-memory study: vignettes, their scores, and the report."""

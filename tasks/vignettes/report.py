@@ -1,0 +1,58 @@
+"""`vignettes.report`: one table, figures and a page over the scores of several models."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from orchestrator import Context, Gathered, Params, Task, made_by
+from tasks.fields import Several, Where
+from tasks.reporting.replicates import check_replicates
+
+
+class FigureChoice(Params):
+    x: str
+    """A factor or an axis; or `position`, for surprisal along the lists."""
+    color: str | None = None
+    """By default the condition."""
+    panel: Several[str] = []
+    """One panel for each value. What varies but is not shown is held at one value, which the caption names."""
+    where: Where = {}
+    """Show only these values."""
+    title: str | None = None
+    """By default it is made from `x`."""
+
+
+class Published(Params):
+    where: Where = {}
+    """The rows of the summary that it belongs to."""
+    value: float | dict[str, float]
+    """The figure, or one for each condition."""
+
+
+class Report(Task, name="vignettes.report", version=1, tables=["summary", "headline"]):
+    """Compare scores across factors and models, in a table, figures and one HTML page."""
+
+    scores: Annotated[Gathered, made_by("vignettes.score")]
+    """A scoring step, or several as {label: $step}."""
+    over: Several[str] = []
+    """The gathered axes that are replicates, such as seed."""
+    measure: Literal["repeat_surprisal", "repeat_loss_change"] = "repeat_surprisal"
+    """The paper's measure, or that of its follow-up on training checkpoints."""
+    figures: list[FigureChoice] | None = None
+    """By default, surprisal along the lists and one figure for each factor that varies."""
+    published: list[Published] = []
+    """Figures from elsewhere, to show beside ours."""
+    title: str = "Verbatim short-term memory"
+    """The page's title."""
+    note: str = ""
+    """A paragraph for the top of the page, such as where the published figures come from."""
+
+    @model_validator(mode="after")
+    def _over_names_axes(self) -> Self:
+        check_replicates(self.over, self.scores)
+        return self
+
+    def run(self, context: Context) -> None:
+        from tasks.vignettes.comparison import write_report
+
+        write_report(self, context)

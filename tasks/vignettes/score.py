@@ -1,0 +1,76 @@
+"""`vignettes.score`: the surprisal of every noun of every vignette under one model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+
+from orchestrator import Context, Input, InputError, Params, ShardedTask, with_table
+from tasks.fields import Seed, Several, Where
+from tasks.lm.source import ModelChoice
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tasks.lm.loaded import LoadedModels
+
+
+class Ablation(Params):
+    kind: Literal["random-weights", "shuffle-qk", "shuffle-qk-within-heads", "silence"]
+    """Fresh weights; query and key weights shuffled, across or within heads; or heads and layers silenced."""
+    seed: Seed = 0
+    """Decides the fresh weights, or the shuffle."""
+    layers: Several[NonNegativeInt] = []
+    """For `silence`: layers, from 0, all of whose attention heads are silenced."""
+    heads: list[Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]] = []
+    """For `silence`: pairs of [layer, head], from 0."""
+
+    @model_validator(mode="after")
+    def _silence_names_its_parts(self) -> Self:
+        if (self.kind == "silence") != bool(self.layers or self.heads):
+            raise InputError("`layers` or `heads` go with `kind: silence`, which needs one of them.")
+        return self
+
+
+def _kind_alone(given: Any) -> Any:
+    return {"kind": given} if isinstance(given, str) else given
+
+
+class Score(
+    ModelChoice, ShardedTask, name="vignettes.score", version=1, tables=["summary", "items", "words", "left_out"]
+):
+    """Score vignettes with a causal language model."""
+
+    vignettes: Annotated[Input, with_table("vignettes")]
+    """The step that built or loaded them."""
+    where: Where = {}
+    """Score only the vignettes with these values, as in {set_size: 10, condition: [repeat, novel]}."""
+    by: Several[str] | None = None
+    """The columns that `summary` groups by. By default the paper's factors, and your columns that have few values."""
+    ablation: Annotated[Ablation, BeforeValidator(_kind_alone, json_schema_input_type=str | Ablation)] | None = None
+    """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
+
+    def model_key(self) -> Any:
+        return [self.model, self.precision, self.ablation]
+
+    def shards(self) -> list[Any]:
+        from tasks.vignettes import scoring
+
+        return scoring.cut_shards(self)
+
+    def load(self, context: Context) -> LoadedModels:
+        from tasks.vignettes import scoring
+
+        return scoring.load(self, context.device)
+
+    def run_shard(self, model: LoadedModels, shard: Any, context: Context) -> Mapping[str, Any]:
+        from tasks.vignettes import scoring
+
+        return scoring.score_shard(self, model, shard)
+
+    def finish(self, tables: Mapping[str, pa.Table], context: Context) -> None:
+        from tasks.vignettes import score_tables
+
+        score_tables.save(self, tables, context)

@@ -1,0 +1,58 @@
+"""Joins the rows of all shards with the vignettes' columns, and summarises them."""
+
+from collections.abc import Mapping
+from statistics import median
+
+import pyarrow as pa
+
+from orchestrator import Context, InputError, as_text
+from tasks.lm.vocabulary import Vocabulary
+from tasks.rows import grouped, varying
+from tasks.vignettes.columns import TEXTS, factors_of
+from tasks.vignettes.measures import MEASURES, summarise
+from tasks.vignettes.score import Score
+
+MOST_METRICS = 200
+
+
+def save(task: Score, shards: Mapping[str, pa.Table], context: Context) -> None:
+    vignettes, snapshots = task.vignettes.table("vignettes").drop_columns(TEXTS), task.snapshots()
+    marks = pa.Table.from_pylist([snapshot.columns for snapshot in snapshots])
+    tables = {}
+    for name, table in shards.items():
+        table = table.sort_by([("snapshot", "ascending"), ("row", "ascending")])
+        parts = [marks.take(table["snapshot"])] if marks.num_columns else []
+        parts += [vignettes.take(table["row"]), table.drop_columns(["snapshot", "row"])]
+        tables[name] = pa.table({column: part[column] for part in parts for column in part.column_names})
+        context.save(name, tables[name])
+    items, left_out = tables["items"].to_pylist(), tables["left_out"].to_pylist()
+    if not items:
+        raise InputError(
+            f"no vignette could be scored (item {left_out[0]['item']}: {left_out[0]['reason']}); "
+            "choose nouns that the model knows."
+        )
+    if left_out:
+        print(f"Left out {len(left_out)} of {len(items) + len(left_out)} items, whose nouns the vocabulary lacks.")
+
+    factors = factors_of(vignettes.to_pylist()) if task.by is None else task.by
+    by = [*marks.column_names, *factors]
+    everything = items + [row | {"repeat_surprisal": None} for row in left_out]
+    summary = summarise(everything, by, MEASURES["repeat_surprisal"])
+    start_token = Vocabulary.of(snapshots[0].folder).start_token
+    for row, (_, members) in zip(summary, grouped(everything, by), strict=True):
+        counts = [each["between_tokens"] for each in members if "between_tokens" in each]
+        row |= {
+            "left_out": len(members) - len(counts),
+            "between_tokens": round(median(counts)) if counts else None,
+            "start_token": start_token,
+        }
+    context.save("summary", summary)
+
+    named = [name for name in factors if name == "condition" or name in varying(summary, factors)]
+    if len(grouped(summary, named)) <= MOST_METRICS:
+        for row in summary:
+            parts = [
+                as_text(row[name]) if isinstance(row[name], str) else f"{name} {as_text(row[name])}" for name in named
+            ]
+            context.log({"/".join(["repeat_surprisal", *parts]): row["repeat_surprisal"]}, row.get("step", 0))
+    context.log({"items": len(items), "left_out": len(left_out)})
