@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/orchestrator run quickstart
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: install
 	$(BIN)/ruff check .

@@ -1,10 +1,12 @@
 """What the benchmarks share: their options, fair timing, and the machine's matrix rate."""
 
 import argparse
+import multiprocessing
 import os
 import platform
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
 import torch
@@ -24,6 +26,11 @@ def set_up(arguments: argparse.Namespace) -> torch.device:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     print(f"{name}, {arguments.threads} threads, torch {torch.__version__}, float32")
     return device
+
+
+def own_process() -> ProcessPoolExecutor:
+    """For a rival, which should neither gain nor lose by how our code sets up its process."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -1,15 +1,14 @@
 """Measures peak memory, each case in a process of its own."""
 
 import argparse
-import multiprocessing
 import resource
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import own_process
 from orchestrator import run_task
 from tasks.vignettes.build import Build
 from tasks.vignettes.score import Score
@@ -22,7 +21,7 @@ def _measured(case: Callable[..., None], *arguments: Any) -> float:
 
 
 def peak_megabytes(case: Callable[..., None], *arguments: Any) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with own_process() as process:
         return process.submit(_measured, case, *arguments).result()
 
 

@@ -1,17 +1,18 @@
 """Scores the same vignettes with our scorer and with minicons at its best batch size.
 
-Both tokenize and score in one process, with the same model, threads and float32. Loading is not timed.
+Both tokenize and score the same texts with the same model, threads and float32, each in a process of its own, taking
+turns. Loading is not timed.
 """
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from minicons.scorer import IncrementalLMScorer
 
-from benchmarks.harness import matrix_rate, options, race, seconds, set_up
+from benchmarks.harness import matrix_rate, options, own_process, race, seconds, set_up
 from models.pretrained import load_causal
 from models.surprisal import TransformerScorer
 from tasks.lm.hub import find_model, folder_of
@@ -31,50 +32,61 @@ def ours(scorer: TransformerScorer, vocabulary: Vocabulary, vignettes: Sequence[
     return bits
 
 
-def theirs(minicons: Any, texts: Sequence[str], batch: int) -> list[Any]:
+@cache
+def _minicons(folder: str, device: str, threads: int) -> Any:
+    torch.set_num_threads(threads)
+    return IncrementalLMScorer(folder, device, dtype=torch.float32)
+
+
+def with_minicons(setting: tuple[str, str, int], texts: Sequence[str], batch: int) -> list[Any]:
     """Log probabilities of all tokens. Texts go by length, which spares minicons most of the padding."""
+    minicons = _minicons(*setting)
     order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
     scores: dict[int, Any] = {}
     for start in range(0, len(order), batch):
         chosen = order[start : start + batch]
         prepared = minicons.prepare_text([texts[index] for index in chosen], bos_token=True)
         scores.update(zip(chosen, minicons.compute_stats(prepared, return_tensors=True), strict=True))
-    return [scores[index] for index in range(len(texts))]
+    return [scores[index].cpu().numpy() for index in range(len(texts))]
 
 
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--sets", type=int, default=6, help="noun sets at 26 tokens, 30 texts each")
-    parser.add_argument("--sweep-sets", type=int, default=1, help="noun sets in the sweep, 150 texts each")
+    parser.add_argument("--sets", type=int, default=4, help="noun sets at 26 tokens, 30 texts each")
+    parser.add_argument("--sweep-sets", type=int, default=1, help="noun sets in the sweep, 120 texts each")
     arguments = parser.parse_args()
     device = set_up(arguments)
     folder = folder_of(find_model(arguments.model, None))
     scorer, vocabulary = TransformerScorer(load_causal(folder).to(device)), Vocabulary.of(folder)
-    minicons = IncrementalLMScorer(str(folder), str(device), dtype=torch.float32)
+    process = own_process()
+
+    def theirs(texts: Sequence[str], batch: int) -> list[Any]:
+        return process.submit(with_minicons, (str(folder), str(device), arguments.threads), texts, batch).result()
+
     workloads = {
         "ten nouns at 26 tokens": Build(sets=arguments.sets),
-        "lengths 26, 47, 99, 194, 435": Build(sets=arguments.sweep_sets, lengths=[26, 47, 99, 194, 435]),
+        "lengths 26, 99, 194, 435": Build(sets=arguments.sweep_sets, lengths=[26, 99, 194, 435]),
     }
     for name, build in workloads.items():
         vignettes = build.vignettes()
         texts = [plain_text(vignette) for vignette in vignettes]
         sample = texts[: PROBED_TEXTS[device.type]]
-        theirs(minicons, sample[:4], 4)
-        tried = {batch: seconds(partial(theirs, minicons, sample, batch)) for batch in BATCH_SIZES[device.type]}
+        theirs(sample[:4], 4)
+        tried = {batch: seconds(partial(theirs, sample, batch)) for batch in BATCH_SIZES[device.type]}
         best = min(tried, key=tried.__getitem__)
 
         encoded = encode(vignettes[:8], vocabulary)
         expected = [
             -scores[noun.pieces.start - 1 : noun.pieces.stop - 1].sum().item() / math.log(2)
-            for each, scores in zip(encoded, theirs(minicons, texts[:8], best), strict=True)
+            for each, scores in zip(encoded, theirs(texts[:8], best), strict=True)
             for noun in each.nouns
         ]
         difference = max(
             abs(one - other) for one, other in zip(ours(scorer, vocabulary, vignettes), expected, strict=False)
         )
         times = race(
-            {"ours": partial(ours, scorer, vocabulary, vignettes), "minicons": partial(theirs, minicons, texts, best)},
+            {"ours": partial(ours, scorer, vocabulary, vignettes), "minicons": partial(theirs, texts, best)},
             arguments.rounds,
         )
         with torch.profiler.profile(with_flops=True) as profile:

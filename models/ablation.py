@@ -33,8 +33,8 @@ def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
 def _queries_and_keys(model: PreTrainedModel) -> Iterator[Tensor]:
     """Views of each layer's query and key weights, as (heads, head width, inputs)."""
     config = model.config.get_text_config()
-    heads = config.num_attention_heads
-    for layer in _attention_layers(model):
+    layers, heads = _attention_layers(model), config.num_attention_heads
+    for layer in layers:
         if hasattr(layer, "q_proj") and hasattr(layer, "k_proj"):
             query, key = _weight(layer.get_submodule("q_proj")), _weight(layer.get_submodule("k_proj"))
             width = len(key) // (getattr(config, "num_key_value_heads", None) or heads)

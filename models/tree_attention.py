@@ -14,7 +14,7 @@ from models.prefix_tree import Tree
 
 NAME = "prefix_tree"
 # Small blocks skip most of the masked pairs; a GPU gains more from few, large kernels.
-BLOCK = {"cpu": 96, "cuda": 1024}
+SHALLOW_BLOCK, DEEP_BLOCK, GPU_BLOCK = 96, 192, 1024
 
 
 class Blocks:
@@ -26,7 +26,8 @@ class Blocks:
     def __init__(self, tree: Tree, device: torch.device, dtype: torch.dtype) -> None:
         self.calls = 0
         self.runs: list[tuple[slice, Tensor, Tensor]] = []
-        ends, size = torch.from_numpy(tree.ends), BLOCK.get(device.type, BLOCK["cuda"])
+        ends = torch.from_numpy(tree.ends)
+        size = GPU_BLOCK if device.type != "cpu" else DEEP_BLOCK if tree.depths.mean() > DEEP_BLOCK else SHALLOW_BLOCK
         for start in range(0, len(ends), size):
             nodes = torch.arange(start, min(start + size, len(ends)))
             keys = torch.cat([(ends[:start] > start).nonzero()[:, 0], nodes])

@@ -33,13 +33,8 @@ class Reasons:
         if standing.state == "running":
             return progress_of(folder) or "starting"
         if standing.result:
-            return (
-                "a forced rerun "
-                ""
-                ""
-                f"{'failed' if standing.attempt.failure else 'was "
-                f"interrupted'}; the earlier result stands"
-            )
+            ended = "failed" if standing.attempt.failure else "was interrupted"
+            return f"a forced rerun {ended}; the earlier result stands"
         if standing.attempt.failure:
             return standing.attempt.failure.message
         where = f"stopped at {progress}; " if (progress := progress_of(folder)) else ""

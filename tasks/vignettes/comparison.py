@@ -127,13 +127,8 @@ def _headline(summary: list[Row], varied: list[str], column: str) -> list[Row]:
 
 
 def _example(report: Report) -> str:
-    return (
-        "The first vignette: "
-        ""
-        ""
-        f"“{plain_text(_scores(report)[0].vignettes.table('vignettes').slice(0, "
-        f"1).to_pylist()[0])}”"
-    )
+    first = _scores(report)[0].vignettes.table("vignettes").slice(0, 1).to_pylist()[0]
+    return f"The first vignette: “{plain_text(first)}”"
 
 
 def _sources(report: Report) -> list[Row]:

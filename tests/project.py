@@ -1,0 +1,155 @@
+"""A user's folder in a test: its files, the real command, and what that leaves behind."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+TOY_TASKS = Path(__file__).parent / "toy_tasks.py"
+PATIENCE_SECONDS = 300
+
+
+def wait_until(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill_all(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+class Running:
+    """The command, started in the background."""
+
+    def __init__(self, arguments, folder, environment, log):
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                arguments, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
+            )
+        self.seen = {psutil.Process(self.process.pid)}
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def descendants(self):
+        """All processes that it has been seen to start, and itself."""
+        for process in list(self.seen):
+            with suppress(psutil.NoSuchProcess):
+                self.seen.update(process.children())
+        with suppress(psutil.NoSuchProcess):
+            self.seen.update(psutil.Process(self.process.pid).children(recursive=True))
+        return self.seen
+
+    def until(self, condition):
+        def check():
+            ended = self.process.poll() is not None
+            result = condition()
+            assert result or not ended, self.output
+            return result
+
+        return wait_until(check)
+
+    def kill(self):
+        """`kill -9` on the driver alone."""
+        self.descendants()
+        self.process.kill()
+        self.process.wait()
+
+    def finish(self, code=0):
+        assert self.process.wait(PATIENCE_SECONDS) == code, self.output
+        return self.output
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.workspace = folder / "workspace"
+        self.environment = dict(os.environ)
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for running in self._started:
+            kill_all(running.descendants() if running.process.poll() is None else running.seen)
+            running.process.wait()
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def plan(self, text, name="plan.yaml"):
+        """Write a plan that can use the toy tasks."""
+        self.write(
+            "toys.py", TOY_TASKS.read_text().replace("JOURNAL = Path()", f"JOURNAL = Path({str(self.folder)!r})")
+        )
+        return self.write(name, textwrap.dedent(text).strip("\n") + "\ninclude: [toys.py]\n")
+
+    def start(self, *arguments):
+        log = self.folder / f".command-{len(self._started)}.log"
+        command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+        self._started.append(Running(command, self.folder, self.environment, log))
+        return self._started[-1]
+
+    def cli(self, *arguments, code=0):
+        return self.start(*arguments).finish(code)
+
+    def load(self, *overrides, plan="plan.yaml", where=()):
+        from orchestrator.loading import load
+
+        path = self.folder / plan
+        return load(str(path) if path.exists() else plan, self.workspace, overrides, where)
+
+    def status(self, *arguments, plan="plan.yaml"):
+        return json.loads(self.cli("status", plan, "--json", *arguments))
+
+    def table(self, step, name=None, *overrides, plan="plan.yaml"):
+        from orchestrator.collect import results_of
+
+        loaded = self.load(*overrides, plan=plan)
+        found = results_of(loaded.study, loaded.standings, step)
+        assert not found.missing
+        return found.table(name)
+
+    def journal(self):
+        """What the toy tasks have done, as (what, process id)."""
+        path = self.folder / "journal.txt"
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [(line.rpartition(" ")[0], int(line.rpartition(" ")[2])) for line in lines]
+
+    def done(self):
+        return [what for what, _ in self.journal() if not what.startswith("waiting")]
+
+    def client(self, uri=None):
+        from mlflow import MlflowClient
+
+        return MlflowClient(uri or f"sqlite:///{self.workspace}/mlflow/mlflow.db")
+
+    def runs(self, experiment="plan", uri=None):
+        """The experiment's live runs by name, having checked that no job has two."""
+        client = self.client(uri)
+        runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+        assert len({run.data.tags["orchestrator.key"] for run in runs}) == len(runs)
+        return {run.info.run_name: run for run in reversed(runs)}

@@ -1,0 +1,84 @@
+"""`vignettes.report` and its statistics."""
+
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from orchestrator import Gathered, run_task
+from tasks.statistics import bootstrap, mean_over_replicates, median, trimmed_mean
+from tasks.vignettes.build import Build
+from tasks.vignettes.measures import item_measures
+from tasks.vignettes.report import Report
+from tasks.vignettes.score import Score
+
+HOSTILE = "<script>$\\x$_"
+
+
+def test_measures_of_an_item():
+    measures = item_measures([20, 10, 10], [5, 1, 2])
+    assert (measures["repeat_surprisal"], measures["repeat_loss_change"]) == (15, 80)
+    assert item_measures([20], [5])["repeat_surprisal"] is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weighted_statistics_equal_those_of_the_repeated_values(seed):
+    generator = np.random.default_rng(seed)
+    values, counts = np.sort(generator.normal(size=17)), generator.integers(0, 5, (3, 17))
+    assert median(values, counts) == pytest.approx([np.median(values.repeat(row)) for row in counts])
+    assert trimmed_mean(values, counts) == pytest.approx([stats.trim_mean(values.repeat(row), 0.1) for row in counts])
+
+
+def test_the_bootstrap_resamples_sets_so_that_copies_add_no_certainty():
+    values = np.random.default_rng(0).normal(size=23)
+    once = bootstrap(values.tolist(), list(range(23)), median)
+    assert bootstrap(values.repeat(10).tolist(), np.arange(23).repeat(10).tolist(), median) == once
+    assert once.low < once.value < once.high
+
+
+def test_the_interval_over_replicates_is_students():
+    estimate = mean_over_replicates([1, 2, 6])
+    assert (estimate.low, estimate.high) == pytest.approx(stats.t.interval(0.95, 2, 3, stats.sem([1, 2, 6])))
+
+
+def test_a_report_over_seeds_and_designs(tiny_gpt2, tmp_path):
+    vignettes = run_task(
+        Build.model_validate({"sets": 3, "rotations": 1, "designs": [{"set_sizes": [3, 10]}, {"lengths": [4, 26]}]}),
+        tmp_path,
+    )
+    scores = [
+        run_task(
+            Score.model_validate(
+                {"model": tiny_gpt2, "vignettes": vignettes, "ablation": {"kind": "shuffle-qk", "seed": seed}}
+            ),
+            tmp_path,
+        )
+        for seed in (1, 2)
+    ]
+    cells = tuple(
+        replace(score, axes={"model": model, "seed": seed})
+        for model in ("plain", HOSTILE)
+        for seed, score in enumerate(scores)
+    )
+    published = [{"where": {"set_size": 3}, "value": {"repeat": 4}}]
+    result = run_task(
+        Report.model_validate({"scores": Gathered(cells), "over": "seed", "published": published}), tmp_path
+    )
+
+    summary = result.table("summary").to_pylist()
+    assert len(summary) == 2 * 3 * 3
+    assert summary[0]["repeat_surprisal"] == pytest.approx(
+        np.mean([score.table("summary")["repeat_surprisal"][0].as_py() for score in scores])
+    )
+    assert (summary[0]["n"], summary[0]["replicates"], summary[0]["interval"]) == (3, 2, "t over seed")
+    assert [(row["set_size"], row["condition"]) for row in summary if row["published"]] == [(3, "repeat")] * 2
+
+    figures = result.folder / "figures"
+    assert sorted(path.suffix for path in figures.iterdir()) == [".csv"] * 4 + [".pdf"] * 4 + [".png"] * 4
+    with (figures / "2-repeat-surprisal-by-set-size.csv").open() as file:
+        drawn = [float(row["repeat_surprisal"]) for row in csv.DictReader(file)]
+    assert drawn == [row["repeat_surprisal"] for row in summary if row["length"] == 26]
+    page = (result.folder / "report.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page and page.count("src=") == page.count('src="data:') == 4

@@ -1,0 +1,76 @@
+"""Small tasks of every kind, which note what they do in a journal and wait wherever a test has put a gate."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator import File, Gathered, Input, Params, ShardedTask, Task
+
+JOURNAL = Path()
+
+
+def note(what):
+    with (JOURNAL / "journal.txt").open("a") as journal:
+        journal.write(f"{what} {os.getpid()}\n")
+
+
+def work(what):
+    if (JOURNAL / f"gate {what}").exists():
+        note(f"waiting {what}")
+        while (JOURNAL / f"gate {what}").exists():
+            time.sleep(0.02)
+    if (JOURNAL / f"break {what}").exists():
+        raise ZeroDivisionError(f"broken {what}")
+    if (JOURNAL / f"crash {what}").exists():
+        note(f"crashed {what}")
+        os._exit(1)
+    note(what)
+
+
+class Shape(Params):
+    width: int = 8
+    rate: float = 1.0
+
+
+class Numbers(Task, name="toy.numbers", tables=["numbers"]):
+    count: int = 3
+    mode: Literal["up", "down"] = "up"
+    shape: Shape = Shape()
+    anything: Any = None
+    source: File | None = None
+
+    def run(self, context):
+        work(f"numbers {self.count}")
+        print(f"counting to {self.count}")
+        start = int(self.source.path.read_text()) if self.source else 0
+        context.save("numbers", {"n": list(range(start, start + self.count))})
+        context.log({"count": self.count, "odd name@1": 1})
+
+
+class Powers(ShardedTask, name="toy.powers", tables=["powers"]):
+    numbers: Input
+    exponent: int = 2
+
+    def shards(self):
+        return self.numbers.table("numbers")["n"].to_pylist()
+
+    def model_key(self):
+        return self.exponent
+
+    def load(self, context):
+        note(f"load {self.exponent}")
+        return self.exponent
+
+    def run_shard(self, model, shard, context):
+        work(f"shard {shard}^{model}")
+        return {"powers": [{"n": shard, "power": shard**model}]}
+
+
+class Total(Task, name="toy.total", tables=["total"]):
+    parts: Gathered
+    title: str = ""
+
+    def run(self, context):
+        work("total")
+        context.save("total", {"total": [sum(self.parts.table("powers")["power"].to_pylist())]})
