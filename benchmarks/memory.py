@@ -28,7 +28,7 @@ def peak_megabytes(case: Callable[..., None], *arguments: Any) -> float:
 def score(folder: Path, model: str, copies: int) -> None:
     """690 vignettes for each copy. Each copy has its own preface, so that none shares work with another."""
     frames = {
-        str(n): {"preface": f"On day {n}, Nora copied these words:", "prompt": "She read them again:"}
+        str(n): {"preface": f"On day {n}, Alice copied these words:", "prompt": "She read them again:"}
         for n in range(copies)
     }
     vignettes = run_task(Build.model_validate({"frames": frames}), folder)

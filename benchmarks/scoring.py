@@ -14,7 +14,7 @@ from minicons.scorer import IncrementalLMScorer
 
 from benchmarks.harness import matrix_rate, options, own_process, race, seconds, set_up
 from models.pretrained import load_causal
-from models.surprisal import TransformerScorer
+from models.transformer_surprisal import TransformerScorer
 from tasks.lm.hub import find_model, folder_of
 from tasks.lm.vocabulary import Vocabulary
 from tasks.rows import Row

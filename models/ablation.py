@@ -1,11 +1,15 @@
 """Damages a transformer's attention in place, to find out what its memory depends on."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
-from transformers.pytorch_utils import Conv1D
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 _INPUTS = ("q_proj", "c_attn", "query_key_value", "qkv_proj")
 _OUTPUTS = ("o_proj", "c_proj", "out_proj", "dense")
@@ -18,10 +22,12 @@ class CannotAblate(ValueError):
 def _weight(layer: nn.Module) -> Tensor:
     """A view of a linear layer's weight as (outputs, inputs)."""
     weight: Tensor = layer.get_parameter("weight").data
-    return weight.T if isinstance(layer, Conv1D) else weight
+    return weight.T if type(layer).__name__ == "Conv1D" else weight
 
 
 def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
+    if not hasattr(model.config, "get_text_config"):
+        raise CannotAblate("it has no attention")
     found = [module for module in model.modules() if any(hasattr(module, name) for name in _INPUTS)]
     if len(found) != model.config.get_text_config().num_hidden_layers:
         raise CannotAblate(
@@ -32,8 +38,8 @@ def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
 
 def _queries_and_keys(model: PreTrainedModel) -> Iterator[Tensor]:
     """Views of each layer's query and key weights, as (heads, head width, inputs)."""
-    config = model.config.get_text_config()
-    layers, heads = _attention_layers(model), config.num_attention_heads
+    layers, config = _attention_layers(model), model.config.get_text_config()
+    heads = config.num_attention_heads
     for layer in layers:
         if hasattr(layer, "q_proj") and hasattr(layer, "k_proj"):
             query, key = _weight(layer.get_submodule("q_proj")), _weight(layer.get_submodule("k_proj"))

@@ -1,29 +1,18 @@
-"""The surprisal of chosen tokens under a causal model of `transformers`, in bits."""
+"""What every scorer offers: the surprisal of chosen tokens, in bits."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import PreTrainedModel
 
-from models.allocator import keep_freed_memory
-from models.prefix_tree import Query, merge, packs
-from models.tree_attention import over_tree
+from models.prefix_tree import Query
 
 Bits = NDArray[np.float64]
-
-PACK_TOKENS = {"cpu": 2560, "cuda": 8192}
-PROBE_STEP = 32
-# Rounding alone stays well below these; an ignored mask or wrong positions give whole bits.
-TOLERANCE_BITS = {torch.float32: 0.02, torch.float64: 1e-4}
-HALF_TOLERANCE_BITS = 0.5
-_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
 
 
 class Scorer(Protocol):
@@ -52,139 +41,3 @@ def in_packs(
         budget //= 2
         torch.cuda.empty_cache()
         print(f"Out of GPU memory; trying packs of {budget} tokens.")
-
-
-def _batches(queries: Sequence[Query], budget: int) -> list[list[int]]:
-    """Queries of similar length, at most `budget` tokens a batch with the padding."""
-    batches: list[list[int]] = []
-    for index in sorted(range(len(queries)), key=lambda index: -queries[index].wanted[-1]):
-        if not batches or (len(batches[-1]) + 1) * queries[batches[-1][0]].wanted[-1] > budget:
-            batches.append([])
-        batches[-1].append(index)
-    return batches
-
-
-class TransformerScorer:
-    def __init__(self, model: PreTrainedModel) -> None:
-        keep_freed_memory()
-        self.model = model.eval()
-        self.pack_tokens = PACK_TOKENS.get(model.device.type, PACK_TOKENS["cuda"])
-        self._takes_trees: dict[int, bool] = {}
-
-    @torch.inference_mode()
-    def surprisal(self, queries: Sequence[Query]) -> list[Bits]:
-        if self.takes_trees(max((query.wanted[-1] for query in queries), default=1)):
-            return in_packs(queries, lambda budget: packs(queries, budget), self._score_tree, self.pack_tokens)
-        return in_packs(queries, lambda budget: _batches(queries, budget), self._score_padded, self.pack_tokens)
-
-    @torch.inference_mode()
-    def takes_trees(self, length: int) -> bool:
-        """Whether a tree gives what a plain pass gives, on texts up to this length.
-
-        It does not with ALiBi, a window shorter than the text, or recurrent layers.
-        """
-        config = self.model.config.get_text_config()
-        length = min(
-            math.ceil(length / PROBE_STEP) * PROBE_STEP, getattr(config, "max_position_embeddings", None) or 1 << 30
-        )
-        if length not in self._takes_trees:
-            windowed = any(0 < (getattr(config, name, None) or 0) < length for name in _WINDOWS)
-            self._takes_trees[length] = not windowed and self._probe(length)
-            print(
-                f"Texts of up to {length} tokens are scored in "
-                f"{'prefix trees' if self._takes_trees[length] else 'padded batches'}."
-            )
-        return self._takes_trees[length]
-
-    def _probe(self, length: int) -> bool:
-        # A short branch comes first, so the long text's nodes lie away from their positions and beside foreign nodes.
-        size = self.model.config.get_text_config().vocab_size
-        motif = np.random.default_rng(0).integers(size // 50 + 1, size // 2 + 2, 24).tolist()
-        long = (motif * length)[: length + 1]
-        short = [*long[:2], 0, *motif[::-1]][: length + 1]
-        queries = sorted(
-            (Query(text, list(range(1, len(text)))[-12:]) for text in (short, long)), key=lambda query: query.context
-        )
-        try:
-            in_tree = self._score_tree(queries)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # An architecture that cannot take the tree fails in ways of its own.
-            return False
-        plain = torch.cat([self._score_padded([query]) for query in queries])
-        tolerance = TOLERANCE_BITS.get(self.model.dtype, HALF_TOLERANCE_BITS)
-        return bool((in_tree - plain).abs().max() / math.log(2) < tolerance)
-
-    def _score_tree(self, queries: list[Query]) -> Tensor:
-        tree, device = merge(queries), self.model.device
-        tokens, depths = (torch.from_numpy(array)[None].to(device) for array in (tree.tokens, tree.depths))
-        readers = torch.from_numpy(tree.readers)
-        with over_tree(self.model, tree) as blocks, _last_mlp_only_at(self.model, readers.unique().to(device)):
-            nats = self._read(queries, readers, input_ids=tokens, position_ids=depths)
-        if blocks.calls != self.model.config.get_text_config().num_hidden_layers:
-            raise NotImplementedError("Some layers mix tokens by other means than replaceable attention.")
-        return nats
-
-    def _score_padded(self, queries: list[Query]) -> Tensor:
-        # The padding is on the right, where a causal model cannot see it.
-        width = max(query.wanted[-1] for query in queries)
-        tokens = torch.tensor(
-            [query.context + [0] * (width - query.wanted[-1]) for query in queries], device=self.model.device
-        )
-        readers = torch.tensor(
-            [row * width + position - 1 for row, query in enumerate(queries) for position in query.wanted]
-        )
-        return self._read(queries, readers, input_ids=tokens, attention_mask=torch.ones_like(tokens))
-
-    def _read(self, queries: list[Query], readers: Tensor, **inputs: Tensor) -> Tensor:
-        """Nats of the wanted tokens. `readers` are the positions, counted through the batch, that predict them."""
-        device = self.model.device
-        rows, row_of = (each.to(device) for each in readers.unique(return_inverse=True))
-        targets = torch.tensor(
-            [query.tokens[position] for query in queries for position in query.wanted], device=device
-        )
-
-        # The output layer gets only these rows; whatever the model does to its logits afterwards still applies.
-        def only_rows(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
-            return arguments[0].flatten(0, 1)[rows][None]
-
-        with self.model.get_output_embeddings().register_forward_pre_hook(only_rows):
-            logits = self.model(**inputs, use_cache=False).logits.flatten(0, 1)
-        if len(logits) != len(rows):  # The model used the layer's weights without calling it.
-            logits = logits[rows]
-        chosen: Tensor = logits[row_of, targets]
-        return (log_partition(logits)[row_of] - chosen.double()).clamp_(min=0)
-
-
-@contextmanager
-def _last_mlp_only_at(model: PreTrainedModel, rows: Tensor) -> Iterator[None]:
-    """Nothing reads the last feed-forward block's output at the other positions."""
-    blocks = [module for name, module in model.named_modules() if name.endswith(".mlp")]
-    if not blocks:
-        yield
-        return
-    shape = torch.Size()
-
-    def select(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
-        nonlocal shape
-        shape = arguments[0].shape
-        return arguments[0][..., rows, :]
-
-    def spread(_: Any, __: Any, output: Tensor) -> Tensor:
-        return output.new_zeros(shape).index_copy_(-2, rows, output)
-
-    with blocks[-1].register_forward_pre_hook(select), blocks[-1].register_forward_hook(spread):
-        yield
-
-
-def log_partition(logits: Tensor) -> Tensor:
-    """(rows, vocabulary) to (rows,), in float64.
-
-    Overwrites `logits`, a few rows at a time so that they stay in cache.
-    """
-    results = []
-    for part in logits.split(8 if logits.device.type == "cpu" else 1024):
-        part = part.to(torch.promote_types(part.dtype, torch.float32))
-        top = part.amax(-1, keepdim=True)
-        results.append(part.sub_(top).exp_().sum(-1).double().log_() + top[:, 0].double())
-    return torch.cat(results)

@@ -9,6 +9,7 @@ from orchestrator.task.context import Context
 from orchestrator.task.direct import run_task
 from orchestrator.task.files import File, FileOrFolder, locate
 from orchestrator.task.inputs import Gathered, Input, made_by, with_table
+from orchestrator.task.keys import fingerprint
 from orchestrator.task.memo import remember
 from orchestrator.version import VERSION as __version__
 
@@ -27,6 +28,7 @@ __all__ = [
     "Unkeyed",
     "__version__",
     "as_text",
+    "fingerprint",
     "locate",
     "made_by",
     "remember",

@@ -19,6 +19,11 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def kind_alone(given: Any) -> Any:
+    """Lets `word` stand for `{kind: word}`."""
+    return {"kind": given} if isinstance(given, str) else given
+
+
 Several = Annotated[list[Item], BeforeValidator(_listed), _OrOne()]
 """A list, which a plan may also give as one value."""
 

@@ -35,6 +35,16 @@ def prepare_environment() -> None:
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 
 
+def _silence_cluster_errors() -> None:
+    """Ray prints a paragraph for every worker that dies, whatever `log_to_driver` says.
+
+    The scheduler gives one line.
+    """
+    from ray._private import worker
+
+    worker.print_to_stdstream = lambda *_, **__: None
+
+
 def _allocation() -> dict[str, Any]:
     """The share of this machine that the process was given. Ray itself heeds cgroups and CUDA_VISIBLE_DEVICES."""
     from ray._private.utils import get_num_cpus
@@ -68,6 +78,7 @@ def embedded() -> Iterator[None]:
     import ray
     from ray._private.node import Node
 
+    _silence_cluster_errors()
     # Ray's sockets live here, and a socket's path has at most 107 bytes.
     folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if len(tempfile.gettempdir()) < 24 else "/tmp"))
     others = set(psutil.Process().children(recursive=True))

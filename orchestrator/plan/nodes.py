@@ -28,6 +28,8 @@ class Node:
     place: Place
     patches: tuple[tuple[tuple[str, ...], Node], ...] = ()
     """For a `$name`: what `--set` changes inside the value, once that is known."""
+    key: Place | None = None
+    """Where its key stands, if the value came from elsewhere through a `$name`."""
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -52,7 +54,9 @@ class Node:
             raise self.place.error(field, "expected a mapping, written as `name: value`.")
         for name, node in self.value.items():
             if allowed is not None and name not in allowed:
-                raise node.place.error(f"{field}.{name}".lstrip("."), f"unknown key; {suggest(name, allowed)}")
+                raise (node.key or node.place).error(
+                    f"{field}.{name}".lstrip("."), f"unknown key; {suggest(name, allowed)}"
+                )
         return self.value
 
     def items(self) -> list[Node]:

@@ -59,7 +59,8 @@ def _explain(errors: list[ErrorDetails], model: type[BaseModel], root: Node, fie
     details = error.get("ctx", {})
     match error["type"]:
         case "extra_forbidden":
-            problem = f"unknown key; {suggest(path[-1], _keys_at(model, path[:-1], error['loc']))}"
+            fix = suggest(path[-1], _keys_at(model, path[:-1], error["loc"]))
+            return (node.key or node.place).error(".".join([field, *path]), f"unknown key; {fix}")
         case "missing":
             path.append(str(error["loc"][-1]))
             problem = "this is required; add it."

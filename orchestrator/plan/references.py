@@ -69,7 +69,7 @@ def substitute(node: Node, field: str, look_up: Callable[[Reference], Node]) -> 
         result = _fill(node, field, look_up)
     for path, patch in node.patches:
         result = result.with_value(path, substitute(patch, field, look_up))
-    return result
+    return Node(result.value, result.place, key=node.place)
 
 
 def _fill(node: Node, field: str, look_up: Callable[[Reference], Node]) -> Node:

@@ -59,6 +59,11 @@ def canonical(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
+def fingerprint(value: Any) -> str:
+    """Equal for parameters that a key cannot tell apart."""
+    return digest(canonical(value))
+
+
 def identity_of(task: BaseTask) -> dict[str, Any]:
     """All that the key holds. The manifest keeps it, so that `status` can say what changed."""
     return {"task": task.__task__.name, "version": version_of(type(task)), "params": canonical(task)}

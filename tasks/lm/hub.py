@@ -73,5 +73,13 @@ def find_model(given: Any, revision: str | None) -> HubModel | FileOrFolder:
     return FileOrFolder.of(given)
 
 
+def config_of(model: HubModel | FileOrFolder) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    if isinstance(model, HubModel):
+        return Path(hf_hub_download(model.name, "config.json", revision=model.commit))
+    return model.path / "config.json"
+
+
 def folder_of(model: HubModel | FileOrFolder, *, weights: bool = True) -> Path:
     return model.folder(weights=weights) if isinstance(model, HubModel) else model.path

@@ -1,19 +1,37 @@
 """Loads a language model for scoring, and keeps it on its device."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from models.pretrained import is_causal, load_causal
-from models.surprisal import Scorer, TransformerScorer
+from models.awd_lstm import AwdLstm, LstmConfig
+from models.lstm_surprisal import LstmScorer
+from models.surprisal import Scorer
+from models.weights import load_weights
 from orchestrator import InputError
 from tasks.lm.vocabulary import Vocabulary
 
 
+def is_lstm(folder: Path) -> bool:
+    return bool(json.loads((folder / "config.json").read_bytes()).get("model_type") == "awd-lstm")
+
+
 def load_model(folder: Path, dtype: torch.dtype, *, random_seed: int | None = None) -> Any:
+    """With a seed, the model's architecture with fresh weights."""
     try:
+        if is_lstm(folder):
+            config = json.loads((folder / "config.json").read_bytes())
+            del config["model_type"]
+            torch.manual_seed(random_seed or 0)
+            lstm = AwdLstm(LstmConfig(**config)).to(dtype)
+            if random_seed is None:
+                load_weights(lstm, folder)
+            return lstm
+        from models.pretrained import is_causal, load_causal
+
         model = load_causal(folder, dtype, random_seed=random_seed)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {folder} as a causal language model: {str(error).splitlines()[0]}") from None
@@ -23,6 +41,14 @@ def load_model(folder: Path, dtype: torch.dtype, *, random_seed: int | None = No
             "use a causal language model."
         )
     return model
+
+
+def _scorer(model: Any) -> Scorer:
+    if isinstance(model, AwdLstm):
+        return LstmScorer(model)
+    from models.transformer_surprisal import TransformerScorer
+
+    return TransformerScorer(model)
 
 
 class LoadedModels:
@@ -36,5 +62,5 @@ class LoadedModels:
     def get(self, folder: Path) -> tuple[Scorer, Vocabulary]:
         if folder not in self._held:
             self._held.clear()
-            self._held[folder] = TransformerScorer(self._load(folder).to(self._device))
+            self._held[folder] = _scorer(self._load(folder).to(self._device))
         return self._held[folder], Vocabulary.of(folder)

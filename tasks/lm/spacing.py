@@ -7,7 +7,7 @@ Spacing = Literal["plain", "wikitext"]
 
 
 def respace(text: str, spacing: Spacing) -> str:
-    """Ordinary text as the corpus would have it: `Nora's well-known list:` as `Nora 's well @-@ known list :`."""
+    """Ordinary text as the corpus would have it: `Alice's well-known list:` as `Alice 's well @-@ known list :`."""
     if spacing == "plain":
         return text
     text = re.sub(r"[^\w\s'@]", _set_apart, text)

@@ -1,13 +1,18 @@
 """A model's tokenizer, with what else decides how text reaches that model."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
 from orchestrator import InputError
 from tasks.lm.spacing import Spacing
+
+CONVENTIONS = "text_conventions.json"
 
 
 @dataclass(frozen=True)
@@ -16,24 +21,68 @@ class Vocabulary:
     start: int
     """The one token that comes before a text: the tokenizer's start token, or else its end token."""
     unknown: int | None
+    line_end: int | None
+    """The token that stands for a line's end, in tokenizers that were fitted without line feeds."""
     spacing: Spacing
     context: int | None
     """The most tokens that the model can take."""
+
+    def __post_init__(self) -> None:
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self.tokenizer.encode_special_tokens = True  # A text that spells a special token is still just text.
+
+    @property
+    def size(self) -> int:
+        return int(self.tokenizer.get_vocab_size())
 
     @property
     def start_token(self) -> str:
         return str(self.tokenizer.id_to_token(self.start))
 
+    def encode_lines(self, lines: Sequence[str]) -> list[int]:
+        ending, ids = [] if self.line_end is None else [self.line_end], []
+        for encoding in self.tokenizer.encode_batch_fast(
+            [line if ending else line + "\n" for line in lines], add_special_tokens=False
+        ):
+            ids += encoding.ids + ending
+        return ids
+
+    def save(self, folder: Path) -> None:
+        """As files that `AutoTokenizer` loads too."""
+        folder.mkdir(exist_ok=True)
+        self.tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+        names = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": self.start_token,
+            "eos_token": self.start_token,
+        }
+        if self.unknown is not None:
+            names["unk_token"] = str(self.tokenizer.id_to_token(self.unknown))
+        conventions = {
+            "start": self.start,
+            "unknown": self.unknown,
+            "line_end": self.line_end,
+            "spacing": self.spacing,
+            "context": self.context,
+        }
+        for name, content in (("tokenizer_config.json", names), (CONVENTIONS, conventions)):
+            (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
+
     @staticmethod
     @lru_cache(maxsize=4)
     def of(folder: Path) -> "Vocabulary":
+        if (folder / CONVENTIONS).exists():
+            return Vocabulary(
+                Tokenizer.from_file(str(folder / "tokenizer.json")), **json.loads((folder / CONVENTIONS).read_bytes())
+            )
         from transformers import AutoConfig, AutoTokenizer
 
         from models.pretrained import LOCAL
 
         try:
             config = AutoConfig.from_pretrained(folder, **LOCAL).get_text_config()
-            wrapped = AutoTokenizer.from_pretrained(folder, **LOCAL)
+            wrapped: Any = AutoTokenizer.from_pretrained(folder, **LOCAL)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot load the model in {folder}: {str(error).splitlines()[0]}") from None
         tokenizer = getattr(wrapped, "backend_tokenizer", None)
@@ -46,8 +95,5 @@ class Vocabulary:
             raise InputError(
                 f"the tokenizer in {folder} has neither a start nor an end token; use a causal language model."
             )
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = True  # A text that spells a special token is still just text.
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-        return Vocabulary(tokenizer, start, wrapped.unk_token_id, getattr(config, "text_spacing", "plain"), context)
+        return Vocabulary(tokenizer, start, wrapped.unk_token_id, None, "plain", context)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from orchestrator import Context, File, InputError, Params, Task, locate, suggest
+from orchestrator import Context, File, InputError, Params, Task, fingerprint, locate, suggest
 from tasks.fields import AtLeastOne, Seed
 from tasks.rows import Row
 from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, Pool, read_pool
@@ -108,7 +108,7 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
             meanings: dict[str, Any] = {}
             for number, design in enumerate(self.designs):
                 for label, level in getattr(design, factor).items():
-                    if meanings.setdefault(label, level) != level:
+                    if meanings.setdefault(label, fingerprint(level)) != fingerprint(level):
                         raise InputError(
                             f"'{label}' means something else in an earlier design; give it another label.",
                             field=f"designs.{number}.{factor}",

@@ -54,6 +54,12 @@ def write_report(report: Report, context: Context) -> None:
         *(Section.of(figure) for figure in draw(charts(comparison, report.figures), context.folder)),
         Section("What was scored", _example(report), _sources(report)),
     ]
+    if report.perplexities:
+        context.save("perplexities", perplexities := report.perplexities.table("summary"))
+        caveat = (
+            "Perplexity per token compares only between models with one tokenizer; per word it compares more widely."
+        )
+        sections.insert(1, Section("Perplexity", caveat, perplexities.to_pylist()))
     write_page(
         context.folder / "report.html", report.title, f"{measure.definition}{intervals} {report.note}".strip(), sections
     )

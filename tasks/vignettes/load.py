@@ -35,7 +35,9 @@ class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
         if not found:
             raise InputError(f"{self.path.path}: the table has no rows; add vignettes below the header.")
         names = [name for name in dict.fromkeys(name for row in found for name in row.cells) if name not in TEXTS]
-        if taken := next((name for name in names if name in (*WORD_COLUMNS, *ITEM_COLUMNS, "reason", "step", "epoch")), None):
+        if taken := next(
+            (name for name in names if name in (*WORD_COLUMNS, *ITEM_COLUMNS, "reason", "step", "epoch")), None
+        ):
             raise InputError(f"{self.path.path}: the scores have a column '{taken}' of their own; rename yours.")
         columns = {"item": list(range(len(found)))} | {
             name: _typed([row.cells.get(name) for row in found]) for name in names

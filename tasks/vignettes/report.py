@@ -29,11 +29,13 @@ class Published(Params):
     """The figure, or one for each condition."""
 
 
-class Report(Task, name="vignettes.report", version=1, tables=["summary", "headline"]):
+class Report(Task, name="vignettes.report", version=1, tables=["summary", "headline", "perplexities"]):
     """Compare scores across factors and models, in a table, figures and one HTML page."""
 
     scores: Annotated[Gathered, made_by("vignettes.score")]
     """A scoring step, or several as {label: $step}."""
+    perplexities: Annotated[Gathered, made_by("lm.perplexity")] | None = None
+    """Steps whose perplexities the page is to show, gathered like `scores`."""
     over: Several[str] = []
     """The gathered axes that are replicates, such as seed."""
     measure: Literal["repeat_surprisal", "repeat_loss_change"] = "repeat_surprisal"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from orchestrator import Context, Input, InputError, Params, ShardedTask, with_table
-from tasks.fields import Seed, Several, Where
+from tasks.fields import Seed, Several, Where, kind_alone
 from tasks.lm.source import ModelChoice
 
 if TYPE_CHECKING:
@@ -34,10 +34,6 @@ class Ablation(Params):
         return self
 
 
-def _kind_alone(given: Any) -> Any:
-    return {"kind": given} if isinstance(given, str) else given
-
-
 class Score(
     ModelChoice, ShardedTask, name="vignettes.score", version=1, tables=["summary", "items", "words", "left_out"]
 ):
@@ -49,7 +45,7 @@ class Score(
     """Score only the vignettes with these values, as in {set_size: 10, condition: [repeat, novel]}."""
     by: Several[str] | None = None
     """The columns that `summary` groups by. By default the paper's factors, and your columns that have few values."""
-    ablation: Annotated[Ablation, BeforeValidator(_kind_alone, json_schema_input_type=str | Ablation)] | None = None
+    ablation: Annotated[Ablation, BeforeValidator(kind_alone, json_schema_input_type=str | Ablation)] | None = None
     """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
 
     def model_key(self) -> Any:

@@ -35,7 +35,7 @@ class Filler(Params):
 
 
 PLAIN = Frame(
-    preface="Early that morning, Nora copied the following list of words into her notebook:",
+    preface="Early that morning, Alice copied the following list of words into her notebook:",
     prompt="Back at her desk, she read through the same list once more:",
     brief_prompt="She repeated them:",
 )

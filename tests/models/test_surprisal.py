@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from models.prefix_tree import Query, cut, merge, packs
-from models.surprisal import TransformerScorer
+from models.transformer_surprisal import TransformerScorer
 from tests.models.architectures import tiny
 
 

@@ -1,0 +1,95 @@
+"""Cross-entropy through a large output layer, a few rows at a time, so that the logits never exist all at once."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+LOGITS_AT_ONCE = {"cpu": 4 << 20, "cuda": 256 << 20}
+FEWEST_ROWS = 256
+"""With fewer, reading the weights costs more than multiplying by them."""
+
+
+def _rows_at_once(weight: Tensor) -> int:
+    return max(FEWEST_ROWS, LOGITS_AT_ONCE.get(weight.device.type, LOGITS_AT_ONCE["cuda"]) // len(weight))
+
+
+def log_partition(logits: Tensor) -> Tensor:
+    """(rows, vocabulary) to (rows,), in float64. It overwrites `logits`, in pieces that stay in the CPU's cache."""
+    results = []
+    for part in logits.split(8 if logits.device.type == "cpu" else 1024):
+        part = part.to(torch.promote_types(part.dtype, torch.float32))
+        top = part.amax(-1, keepdim=True)
+        results.append(part.sub_(top).exp_().sum(-1).double().log_() + top[:, 0].double())
+    return torch.cat(results)
+
+
+@torch.no_grad()
+def token_nats(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    """(rows, width) to each target's surprisal (rows,), in float64."""
+    results, step = [], _rows_at_once(weight)
+    for rows, wanted in zip(hidden.split(step), targets.split(step), strict=True):
+        logits = linear(rows, weight, bias)
+        chosen = logits.gather(1, wanted[:, None])[:, 0].double()
+        results.append(log_partition(logits) - chosen)
+    return torch.cat(results)
+
+
+def cross_entropy(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The summed loss with label smoothing, to minimise, and the summed nats without it, to report."""
+    if not torch.is_grad_enabled():
+        nats = token_nats(hidden, weight, bias, targets).sum()
+        return nats, nats
+    both: tuple[Tensor, Tensor] = _CrossEntropy.apply(hidden, weight, bias, targets, smoothing)  # type: ignore[no-untyped-call]
+    return both
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """The gradient at the logits is the softmax less the target, so it is spent at once, while it is in cache."""
+
+    @staticmethod
+    def forward(
+        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        device, exact = hidden.device.type, weight.dtype
+        working = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
+        to_hidden, to_weight = torch.empty_like(hidden), torch.zeros_like(weight)
+        to_bias = None if bias is None else torch.zeros_like(bias)
+        loss, nats = weight.new_zeros(()), weight.new_zeros(())
+        with torch.autocast(device, enabled=False):
+            matrix, offsets, step = (
+                weight.to(working),
+                None if bias is None else bias.to(working),
+                _rows_at_once(weight),
+            )
+            for start in range(0, len(hidden), step):
+                rows, wanted = hidden[start : start + step].to(working), targets[start : start + step, None]
+                logits = linear(rows, matrix, offsets)
+                shares = logits.softmax(-1, dtype=exact)
+                chosen = shares.gather(1, wanted)
+                surprisal = -chosen.clamp(min=torch.finfo(exact).tiny).log().sum()
+                nats += surprisal
+                loss += surprisal
+                shares.scatter_(1, wanted, chosen - (1 - smoothing))
+                if smoothing:
+                    loss += smoothing * (logits.gather(1, wanted)[:, 0] - logits.mean(-1, dtype=exact)).sum()
+                    shares -= smoothing / len(weight)
+                if to_bias is not None:
+                    to_bias += shares.sum(0)
+                shares = shares.to(working)
+                to_hidden[start : start + step] = shares @ matrix
+                if working == exact:
+                    to_weight.addmm_(shares.T, rows)
+                else:
+                    to_weight += shares.T @ rows
+        context.gradients = to_hidden, to_weight, to_bias
+        context.mark_non_differentiable(nats)
+        return loss, nats
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        gradients, context.gradients = context.gradients, None
+        return *(None if each is None else each.mul_(outer[0]) for each in gradients), None, None

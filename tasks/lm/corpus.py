@@ -1,0 +1,135 @@
+"""`lm.corpus`: text, as tokens that a training can map into memory."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from orchestrator import Context, File, FileOrFolder, InputError, Params, Task, Unkeyed
+from tasks.fields import Several, kind_alone
+from tasks.lm import wikitext
+from tasks.lm.generated import generated_lines
+from tasks.lm.hub import HubModel, find_model
+from tasks.readers.table import MissingColumns, json_lines, parquet_records
+from tasks.readers.text import format_of, lines
+
+SPLITS = ("train", "valid", "test")
+BPE_SIZE = 8192
+SMALLEST_BPE = 257
+
+
+class TokenizerChoice(Params):
+    kind: Literal["bpe", "word", "pretrained"] = "bpe"
+    """Byte-level BPE or whole words, both fitted on the training split; or an existing tokenizer."""
+    size: PositiveInt | None = None
+    """Entries at most. By default 8192 for BPE, and every word of the training split for words."""
+    revision: Annotated[str | None, Unkeyed] = None
+    """For a hub `name`: its branch, tag or commit."""
+    name: HubModel | FileOrFolder | None = None
+    """For `pretrained`: a model on the hub, or its folder."""
+
+    @field_validator("name", mode="plain", json_schema_input_type=str | None)
+    @classmethod
+    def _find(cls, given: Any, info: ValidationInfo) -> Any:
+        return find_model(given, info.data.get("revision"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("name") and not given.get("kind"):
+            return given | {"kind": "pretrained"}
+        if isinstance(given, dict) and given.get("kind") in ("bpe", None) and given.get("size") == BPE_SIZE:
+            return given | {"size": None}  # Writing out the default must not change the key.
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.kind == "pretrained") != (self.name is not None) or (self.name and self.size):
+            raise InputError("an existing tokenizer has a `name` and no `size`, and a new one has no `name`.")
+        if self.size and self.size < (least := SMALLEST_BPE if self.kind == "bpe" else 3):
+            raise InputError(f"this kind of tokenizer needs at least {least} entries; raise it.", field="size")
+        return self
+
+
+class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
+    """Tokenize text for training and testing language models."""
+
+    source: Literal["wikitext-2", "wikitext-103", "wikitext-2-raw", "wikitext-103-raw", "generated"] | None = None
+    """A corpus by name. `generated` is toy text made by rule, in which lists of nouns are repeated."""
+    path: FileOrFolder | None = None
+    """For WikiText: a folder with its files, in place of the download."""
+    train: Several[File] = []
+    """Your own text, in place of `source`: plain or gzip files, or Parquet or JSON Lines with a column `text`."""
+    valid: Several[File] = []
+    """Text to validate on. Without it a training has no best weights, only last ones."""
+    test: Several[File] = []
+    """Text for `lm.perplexity`."""
+    tokenizer: Annotated[TokenizerChoice, BeforeValidator(kind_alone, json_schema_input_type=str | TokenizerChoice)] = (
+        TokenizerChoice()
+    )
+    """How text is cut into tokens."""
+    max_tokens: PositiveInt | None = None
+    """Keep only the beginning of the training split."""
+    spacing: Literal["auto", "plain", "wikitext"] = "auto"
+    """Whether punctuation has spaces around it, as in WikiText. Models inherit this, and get vignettes spaced alike."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.source) == bool(self.train or self.valid or self.test):
+            raise InputError("give either `source`, or files as `train`, `valid` and `test`.")
+        if not self.source and not self.train and self.tokenizer.kind != "pretrained":
+            raise InputError("a new tokenizer is fitted on this; add it, or name an existing tokenizer.", field="train")
+        if self.path and self.source in (None, "generated"):
+            raise InputError("this is a local copy of WikiText; for text of your own, use `train`.", field="path")
+        return self
+
+    def has(self, split: str) -> bool:
+        return bool(self.source or getattr(self, split))
+
+    def lines(self, split: str) -> Iterator[str]:
+        """WikiText keeps its blank lines, which published perplexities count. In other text they are skipped."""
+        if self.source == "generated":
+            yield from generated_lines(split)
+        elif self.source:
+            for path in wikitext.files(self.source, split, self.path.path if self.path else None):
+                yield from _text_of(path)
+        else:
+            for file in getattr(self, split):
+                yield from filter(None, _text_of(file.path))
+
+    def fetch(self) -> None:
+        if self.source and self.source != "generated" and not self.path:
+            for split in SPLITS:
+                wikitext.files(self.source, split, None)
+        if isinstance(self.tokenizer.name, HubModel):
+            self.tokenizer.name.folder(weights=False)
+
+    def check(self) -> None:
+        for split in SPLITS:
+            field = "path" if self.path else split
+            try:
+                if (self.path or getattr(self, split)) and not any(self.lines(split)):
+                    raise InputError(f"the {split} text is empty; name a file with text in it.")
+            except InputError as error:
+                raise InputError(str(error), field=field) from None
+
+    def run(self, context: Context) -> None:
+        from tasks.lm.tokenizing import write_corpus
+
+        write_corpus(self, context)
+
+
+def _text_of(path: Path) -> Iterator[str]:
+    if format_of(path) not in (".parquet", ".jsonl", ".ndjson"):
+        yield from lines(path)
+        return
+    for number, record in enumerate(parquet_records(path), 1) if format_of(path) == ".parquet" else json_lines(path):
+        texts = (
+            [value for name, value in record.items() if name.strip().lower() == "text"]
+            if isinstance(record, dict)
+            else []
+        )
+        if len(texts) != 1 or not isinstance(texts[0], str | None):
+            raise MissingColumns(f"{path}:{number}: no column text that holds text; the table needs one.")
+        yield from (line.rstrip() for line in (texts[0] or "").removesuffix("\n").split("\n"))

@@ -1,0 +1,17 @@
+"""Toy text made by rule, for trying things out: short lists of nouns that come again, as in a vignette."""
+
+import random
+from collections.abc import Iterator
+
+from tasks.vignettes.nouns import read_pool
+from tasks.vignettes.wording import PLAIN
+
+LINES = {"train": 20_000, "valid": 200, "test": 200}
+LIST_LENGTHS = (2, 3, 4, 5)
+
+
+def generated_lines(split: str) -> Iterator[str]:
+    generator, nouns = random.Random(split), [noun for nouns in read_pool("arbitrary", 1) for noun in nouns]
+    for _ in range(LINES[split]):
+        listed = ", ".join(generator.sample(nouns, generator.choice(LIST_LENGTHS)))
+        yield f"{PLAIN.preface} {listed}. {PLAIN.brief_prompt} {listed}."

@@ -1,0 +1,1 @@
+"""The one training loop, and the parameters and files that every training has."""

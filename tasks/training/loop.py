@@ -1,0 +1,222 @@
+"""The training loop. Every worker runs it in step; rank 0 decides when to save and stop, and alone writes."""
+
+import json
+import math
+import shutil
+import time
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any
+
+import torch
+
+from models.weights import WEIGHTS_FILE, load_weights, save_weights
+from orchestrator import Context, JobError, staged_folder
+from tasks.training.settings import Training
+from tasks.training.snapshots import INDEX, weights_at
+from tasks.training.state import Progress, load_state, save_state
+from tasks.training.stepper import Stepper
+from tasks.training.team import Team
+from tasks.training.trainee import Batch, Trainee, seed_from
+
+LOG_EVERY = 10
+STATE = "state"
+
+
+def train(build: Callable[[], Trainee], settings: Training, context: Context) -> None:
+    torch.manual_seed(seed_from(settings.seed, "initial weights"))
+    _Loop(build(), settings, context).run()
+
+
+def _added(sums: list[float], more: list[float]) -> list[float]:
+    return [one + other for one, other in zip_longest(sums, more, fillvalue=0.0)]
+
+
+class _Loop:
+    def __init__(self, trainee: Trainee, settings: Training, context: Context) -> None:
+        self._trainee = trainee
+        self._settings = settings
+        self._context = context
+        self._team = Team(context.rank, context.workers, torch.device(context.device))
+        self._stepper = Stepper(trainee, settings, self._team)
+        self._writes = context.rank == 0
+        self._progress = Progress()
+        self._saved = self._logged = time.monotonic()
+        self._tokens_logged = 0
+        self._saved_best: int | None = None
+        """The best step as the latest checkpoint has it. A resumed run would need those weights again."""
+
+    def run(self) -> None:
+        settings = self._settings
+        self._restore()
+        progress = self._progress
+        self._tokens_logged = progress.tokens
+        total = progress.step - progress.batch
+        for epoch in range(progress.epoch, settings.epochs):
+            total += len(self._trainee.batches(epoch))
+            if settings.max_steps is not None and total >= settings.max_steps:
+                total = settings.max_steps
+                break
+        while not self._is_over():
+            batches = self._trainee.batches(progress.epoch)
+            for batch in batches[progress.batch :]:
+                self._step(batch, total, ends_epoch=batch is batches[-1])
+                if self._is_over():
+                    break
+        self._finish()
+
+    def _is_over(self) -> bool:
+        progress, settings = self._progress, self._settings
+        at_limit = settings.max_steps is not None and progress.step >= settings.max_steps
+        return progress.epoch >= settings.epochs or at_limit or progress.misses >= (settings.patience or math.inf)
+
+    def _restore(self) -> None:
+        network, settings = self._trainee.network, self._settings
+        restored = network, self._stepper.optimizer, self._trainee.carried()
+        if checkpoint := self._context.checkpoint:
+            load_weights(network, checkpoint)
+            self._progress = load_state(checkpoint, *restored)
+            self._saved_best = self._progress.best_step
+            self._say(f"Resuming after step {self._progress.step} with {self._team.workers} worker(s).")
+            return
+        if settings.continue_from and settings.earlier:
+            output = settings.continue_from.folder
+            progress = self._progress = load_state(output / STATE, *restored)
+            load_weights(network, weights_at(output, progress.step))
+            progress.kept, progress.misses = [], 0
+            if not settings.has_same_objective(settings.earlier):
+                progress.best_loss = progress.best_step = None
+            elif progress.best_step is not None and self._writes:
+                with staged_folder(weights_at(self._context.folder, progress.best_step)) as folder:
+                    shutil.copytree(weights_at(output, progress.best_step), folder, dirs_exist_ok=True)
+            for row in progress.history:
+                self._context.log(_metrics(row), row["step"])
+        self._say(f"{sum(parameter.numel() for parameter in network.parameters()):,} parameters.")
+        self._keep_if_asked()
+
+    def _step(self, batch: Batch, total: int, *, ends_epoch: bool) -> None:
+        progress, settings, step = self._progress, self._settings, self._progress.step + 1
+        rate = settings.learning_rate * settings.schedule.scale(step, progress.epoch, total)
+        own = self._stepper.accumulate(batch, step)
+        self._stepper.update(rate * batch.rate_scale)
+        # Rank 0's two decisions travel with the loss, so that a step needs one exchange beyond the gradients'.
+        decisions = (
+            [time.monotonic() - self._saved > settings.checkpoint_seconds, self._context.stopping]
+            if self._writes
+            else [False, False]
+        )
+        *sums, due, stop = self._team.total(torch.cat([own, own.new_tensor(decisions)])).tolist()
+        _require_finite(sums[0], "loss", step)
+
+        progress.step, progress.tokens = step, progress.tokens + batch.tokens
+        progress.epoch, progress.batch = (progress.epoch + 1, 0) if ends_epoch else (progress.epoch, progress.batch + 1)
+        progress.since_log = _added(progress.since_log, [batch.tokens, *sums])
+        progress.since_validation = _added(progress.since_validation, [batch.tokens, *sums])
+        self._context.progress(step, total)
+        if step % LOG_EVERY == 0:
+            self._log_curve(rate)
+        if (step % settings.validate_every == 0 if settings.validate_every else ends_epoch) or self._is_over():
+            self._validate()
+        self._keep_if_asked()
+        if (due or stop or ends_epoch) and not self._is_over():
+            self._checkpoint()
+            if stop:
+                self._team.total(own)  # The others wait here, as their end would end rank 0 in mid-write.
+                self._context.stop()
+
+    def _figures(self, sums: list[float], prefix: str) -> dict[str, float]:
+        tokens, nats, *counts = sums
+        figures = {"loss": nats / tokens} | self._trainee.figures(dict(zip(self._trainee.counts, counts, strict=True)))
+        return {prefix + name: value for name, value in figures.items()}
+
+    def _log_curve(self, rate: float) -> None:
+        progress, now = self._progress, time.monotonic()
+        speed = (progress.tokens - self._tokens_logged) / (now - self._logged)
+        self._context.log(
+            self._figures(progress.since_log, "") | {"learning_rate": rate, "tokens_per_second": speed}, progress.step
+        )
+        progress.since_log, self._logged, self._tokens_logged = [], now, progress.tokens
+
+    def _validate(self) -> None:
+        progress, sums = self._progress, self._stepper.validate()
+        row: dict[str, Any] = {"step": progress.step, "epoch": progress.epoch, "tokens": progress.tokens}
+        row |= self._figures(progress.since_validation, "train_") if progress.since_validation else {"train_loss": None}
+        if sums[0]:
+            row |= self._figures(sums, "valid_")
+            _require_finite(row["valid_loss"], "validation loss", progress.step)
+            row["valid_perplexity"] = math.exp(min(row["valid_loss"], 700))
+            progress.misses += 1
+            if progress.best_loss is None or row["valid_loss"] < progress.best_loss:
+                progress.best_loss, progress.best_step, progress.misses = row["valid_loss"], progress.step, 0
+                self._snapshot()
+        progress.history.append(row)
+        progress.since_validation = []
+        self._context.log(_metrics(row), progress.step)
+        self._say(
+            ", ".join(
+                f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}" for name, value in row.items()
+            )
+        )
+
+    def _keep_if_asked(self, *, last: bool = False) -> None:
+        progress, keep = self._progress, self._settings.keep
+        asked = progress.step in keep.steps or (progress.batch == 0 and progress.epoch in keep.epochs)
+        if (asked or last) and all(each["step"] != progress.step for each in progress.kept):
+            progress.kept.append({"step": progress.step, "epoch": progress.epoch, "ends_epoch": progress.batch == 0})
+            self._snapshot()
+
+    def _snapshot(self) -> None:
+        if self._writes:
+            with staged_folder(weights_at(self._context.folder, self._progress.step)) as folder:
+                save_weights(self._trainee.network, folder)
+                self._trainee.describe(folder)
+            self._drop_unneeded_weights(self._saved_best)
+
+    def _drop_unneeded_weights(self, also: int | None = None) -> None:
+        progress, output = self._progress, self._context.folder
+        needed = {
+            weights_at(output, step)
+            for step in (progress.best_step, also, *(each["step"] for each in progress.kept))
+            if step is not None
+        }
+        for folder in set(output.glob("weights/step-*")) - needed:
+            shutil.rmtree(folder)
+
+    def _checkpoint(self) -> None:
+        carried = {name: self._team.assemble(rows) for name, rows in self._trainee.carried().items()}
+        if self._writes:
+            with self._context.saving_checkpoint(self._progress.step) as folder:
+                save_weights(self._trainee.network, folder)
+                save_state(folder, self._progress, self._trainee.network, self._stepper.optimizer, carried)
+        self._saved, self._saved_best = time.monotonic(), self._progress.best_step
+
+    def _finish(self) -> None:
+        progress, output = self._progress, self._context.folder
+        if not progress.history:
+            self._validate()
+        self._keep_if_asked(last=True)
+        self._checkpoint()  # From here on, a crash cannot need the weights that are about to be dropped.
+        if not self._writes or (checkpoint := self._context.checkpoint) is None:
+            return
+        with staged_folder(output / STATE) as folder:
+            shutil.copytree(checkpoint, folder, ignore=lambda *_: [WEIGHTS_FILE], dirs_exist_ok=True)
+        self._drop_unneeded_weights()
+        steps = {"best": progress.step if progress.best_step is None else progress.best_step, "last": progress.step}
+        (output / INDEX).write_text(json.dumps(steps | {"kept": progress.kept}), encoding="utf-8")
+        for name, step in steps.items():
+            (output / "weights" / name).unlink(missing_ok=True)
+            (output / "weights" / name).symlink_to(weights_at(output, step).name)
+        self._context.save("history", progress.history)
+
+    def _say(self, text: str) -> None:
+        if self._writes:
+            print(text)
+
+
+def _metrics(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name not in ("step", "tokens")}
+
+
+def _require_finite(value: float, name: str, step: int) -> None:
+    if not math.isfinite(value):
+        raise JobError(f"the {name} became {value} at step {step}; lower `learning_rate`, or add a warm-up or `clip`.")

@@ -1,0 +1,148 @@
+"""The parameters that every training has."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from orchestrator import Input, InputError, Params, Unkeyed, fingerprint
+from tasks.fields import Probability, Seed, Several, kind_alone
+
+NOT_INHERITED = ("continue_from", "epochs", "max_steps", "keep")
+
+
+class Schedule(Params):
+    kind: Literal["constant", "inverse-sqrt", "cosine", "steps"] = "constant"
+    """After the warm-up the rate stays, falls with the root of the step, falls to 0 along a cosine, or drops."""
+    warmup: NonNegativeInt = 0
+    """Steps over which the rate rises to `learning_rate`."""
+    epochs: Several[PositiveInt] = []
+    """For `steps`: the rate drops once this many epochs are over."""
+    factor: PositiveFloat = 0.1
+    """For `steps`: what each drop multiplies the rate by."""
+
+    @model_validator(mode="after")
+    def _epochs_go_with_steps(self) -> Self:
+        if (self.kind == "steps") != bool(self.epochs):
+            raise InputError("`epochs` goes with `kind: steps`, which needs it.")
+        return self
+
+    def scale(self, step: int, epochs_over: int, total_steps: int) -> float:
+        """The share of the learning rate that a step uses. Steps count from 1."""
+        if step < self.warmup:
+            return step / self.warmup
+        match self.kind:
+            case "inverse-sqrt":
+                return math.sqrt(max(self.warmup, 1) / step)
+            case "cosine":
+                return (1 + math.cos(math.pi * (step - self.warmup) / (total_steps + 1 - self.warmup))) / 2
+        return self.factor ** sum(epochs_over >= epoch for epoch in self.epochs)
+
+
+ScheduleOrKind = Annotated[Schedule, BeforeValidator(kind_alone, json_schema_input_type=str | Schedule)]
+
+
+class Keep(Params):
+    steps: Several[NonNegativeInt] = []
+    """Keep the weights after these steps; 0 is the initialised model."""
+    epochs: Several[NonNegativeInt] = []
+    """Keep the weights after these epochs."""
+
+
+class Training(Params):
+    continue_from: Input | None = None
+    """An earlier training. This one takes over its weights, its optimiser's state, and every parameter not given here
+    except `epochs`, `max_steps` and `keep`."""
+    epochs: NonNegativeInt = 10
+    """In total, those of `continue_from` included. 0 gives the initialised model."""
+    max_steps: NonNegativeInt | None = None
+    """Stop after this many steps in total, even within an epoch."""
+    batch_size: PositiveInt = 16
+    """Examples in a step, over all workers."""
+    seed: Seed = 0
+    """Decides the initial weights, the order of the data and every random draw."""
+    precision: Literal["float32", "bfloat16", "float64"] = "float32"
+    """With bfloat16, products are computed in it while the weights stay in float32."""
+    learning_rate: PositiveFloat = 3e-4
+    """Adam's rate at the end of the warm-up."""
+    schedule: ScheduleOrKind = Schedule()
+    """How the rate changes."""
+    betas: Annotated[list[Probability], Field(min_length=2, max_length=2)] = [0.9, 0.999]
+    """Adam's two decay rates."""
+    epsilon: PositiveFloat = 1e-8
+    """Adam's epsilon."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Applied to all parameters."""
+    optimizer: Literal["adam", "adamw"] = "adam"
+    """adam adds the weight decay to the gradient; adamw applies it apart."""
+    clip: NonNegativeFloat = 1.0
+    """The largest norm of the gradient; 0 for no clipping."""
+    validate_every: PositiveInt | None = None
+    """Validate every so many steps, and not after each epoch. The last step is always validated."""
+    patience: PositiveInt | None = None
+    """Stop after this many validations in a row without a new best loss."""
+    keep: Keep = Keep()
+    """Snapshots to keep beside the best and the last weights."""
+    micro_batch_size: Annotated[PositiveInt | None, Unkeyed] = None
+    """Examples that a worker handles at once, with gradients accumulated. Lower it if memory runs out."""
+    checkpoint_seconds: Annotated[PositiveFloat, Unkeyed] = 300.0
+    """The longest time between checkpoints. There is also one after each epoch."""
+    compile: Annotated[bool, Unkeyed] = False
+    """Use `torch.compile`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, given: Any) -> Any:
+        """Filled in here, so that the key holds the values in force, however they were arrived at."""
+        if not isinstance(given, dict) or not isinstance(given.get("continue_from"), Input):
+            return given
+        earlier = given["continue_from"].params
+        if type(earlier) is not cls:
+            raise InputError(
+                f"expected a step of this same task, but it runs {earlier.__task__.name}.", field="continue_from"
+            )
+        inherited = {name: value for name, value in earlier if name not in NOT_INHERITED}
+        return inherited | {name: value for name, value in given.items() if value is not None or name not in inherited}
+
+    @property
+    def earlier(self) -> Self | None:
+        params: Any = self.continue_from.params if self.continue_from else None
+        return params  # type: ignore[no-any-return]
+
+    @model_validator(mode="after")
+    def _within_reach(self) -> Self:
+        first = 0
+        if earlier := self.earlier:
+            for name in ("corpus", "model"):
+                if fingerprint(getattr(self, name)) != fingerprint(getattr(earlier, name)):
+                    raise InputError(
+                        "this is taken over from `continue_from` and cannot change; remove it.", field=name
+                    )
+            first = 0 if earlier.max_steps is not None or earlier.patience else earlier.epochs
+            if self.epochs < first:
+                raise InputError(
+                    f"this counts in total, and `continue_from` already has {first}; raise it.", field="epochs"
+                )
+            if self.batch_size != earlier.batch_size and (earlier.max_steps is not None or earlier.patience):
+                raise InputError(
+                    "`continue_from` may end within an epoch, whose batches have to stay; remove it.",
+                    field="batch_size",
+                )
+        if outside := [epoch for epoch in self.keep.epochs if not first <= epoch <= self.epochs]:
+            raise InputError(
+                f"epoch {outside[0]} is not among this training's {first} to {self.epochs}; remove it.",
+                field="keep.epochs",
+            )
+        return self
+
+    def has_same_objective(self, earlier: Self) -> bool:
+        """Whether an earlier training's validation losses compare with this one's."""
+        return True
