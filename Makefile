@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test check format benchmarks
+.PHONY: install demo test test-gpu check format benchmarks
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-gpu: install
+	$(BIN)/pytest tests/gpu
 
 check: install
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
@@ -24,13 +25,36 @@ def set_up(arguments: argparse.Namespace) -> torch.device:
     torch.set_num_threads(arguments.threads)
     device = torch.device(arguments.device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
-    print(f"{name}, {arguments.threads} threads, torch {torch.__version__}, float32")
+    print(f"{name}, {arguments.threads} threads, torch {torch.__version__}")
     return device
 
 
 def own_process() -> ProcessPoolExecutor:
     """For a rival, which should neither gain nor lose by how our code sets up its process."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+_prepared: list[Callable[[], object]] = []
+
+
+def _prepare(threads: int, prepare: Callable[..., Callable[[], object]], *arguments: object) -> None:
+    torch.set_num_threads(threads)
+    _prepared.append(prepare(*arguments))
+
+
+def _work() -> None:
+    seconds(_prepared[0])
+
+
+class Rival:
+    """Work that `prepare(*arguments)` returns, done in a process of its own at each call."""
+
+    def __init__(self, threads: int, prepare: Callable[..., Callable[[], object]], *arguments: object) -> None:
+        self._process = own_process()
+        self._process.submit(_prepare, threads, prepare, *arguments).result()
+
+    def __call__(self) -> None:
+        self._process.submit(_work).result()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -41,13 +65,24 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int, *, warm_up: bool = False) -> dict[str, float]:
     """Each one's median time. They take turns, so that a busy spell of the machine slows them alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
+    for _ in range(rounds + warm_up):
         for name, work in contenders.items():
             times[name].append(seconds(work))
-    return {name: median(each) for name, each in times.items()}
+    return {name: median(each[warm_up:]) for name, each in times.items()}
+
+
+def matrix_share(work: Callable[[], object], taken: float, device: torch.device) -> float:
+    """The work's operations in matrix products a second, as a share of the rate of one large product."""
+    with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: _in_place_product}) as counter:
+        work()
+    return float(counter.get_total_flops()) / taken / matrix_rate(device)
+
+
+def _in_place_product(_: object, one: torch.Size, other: torch.Size, **__: object) -> int:
+    return 2 * one.numel() * other[1]
 
 
 def matrix_rate(device: torch.device) -> float:

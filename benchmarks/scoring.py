@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from minicons.scorer import IncrementalLMScorer
 
-from benchmarks.harness import matrix_rate, options, own_process, race, seconds, set_up
+from benchmarks.harness import matrix_share, options, own_process, race, seconds, set_up
 from models.pretrained import load_causal
 from models.transformer_surprisal import TransformerScorer
 from tasks.lm.hub import find_model, folder_of
@@ -89,13 +89,7 @@ def main() -> None:
             {"ours": partial(ours, scorer, vocabulary, vignettes), "minicons": partial(theirs, texts, best)},
             arguments.rounds,
         )
-        with torch.profiler.profile(with_flops=True) as profile:
-            ours(scorer, vocabulary, vignettes)
-        share = (
-            sum(event.flops for event in profile.key_averages() if "mm" in event.key)
-            / times["ours"]
-            / matrix_rate(device)
-        )
+        share = matrix_share(partial(ours, scorer, vocabulary, vignettes), times["ours"], device)
         print(
             f"{name}: {len(texts)} texts; ours {len(texts) / times['ours']:.1f}/s at {share:.0%} of the matrix rate; "
             f"minicons {len(texts) / times['minicons']:.1f}/s at batch {best}; "

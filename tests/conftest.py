@@ -33,6 +33,14 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def trainings(tmp_path_factory):
+    """Tiny trainings of every kind, on toy data."""
+    from tests.trainings import Trainings
+
+    return Trainings(tmp_path_factory.mktemp("trainings"))
+
+
+@pytest.fixture(scope="session")
 def gpt2():
     from tasks.lm.hub import find_model
 

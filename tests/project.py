@@ -68,6 +68,15 @@ class Running:
 
         return wait_until(check)
 
+    def workers_of(self, folder):
+        """The processes that write to the log of an attempt in this job's folder."""
+        found = []
+        for process in self.descendants():
+            with suppress(OSError):
+                if Path(f"/proc/{process.pid}/fd/1").readlink().is_relative_to(folder):
+                    found.append(process)
+        return found
+
     def kill(self):
         """`kill -9` on the driver alone."""
         self.descendants()

@@ -6,14 +6,23 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import inspect, run
+from orchestrator.cli import inspect, run, translate
 from orchestrator.cli.output import complain
 from orchestrator.errors import InputError, JobError
 from orchestrator.signals import INTERRUPTED
 from orchestrator.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, inspect.status, inspect.results, inspect.logs, inspect.ui, run.sync):
+for command in (
+    run.run,
+    inspect.status,
+    inspect.results,
+    inspect.logs,
+    inspect.ui,
+    run.fetch,
+    run.sync,
+    translate.translate,
+):
     app.command()(command)
 
 

@@ -41,6 +41,7 @@ def status(
                         "key": c.key,
                         "state": standings[c.key].state,
                         "reason": reasons.of(c),
+                        "folder": str(folder.output) if (folder := standings[c.key].folder) else None,
                     }
                     for c in cells
                 ]

@@ -75,6 +75,21 @@ def sync(
     )
 
 
+def fetch(
+    plan: options.Plan,
+    workspace: options.WorkspaceFolder = options.DEFAULT_WORKSPACE,
+    overrides: options.Overrides = None,
+    where: options.Where = None,
+) -> None:
+    """Download all that a plan needs, for compute nodes without internet."""
+    loaded = load(plan, workspace, overrides or (), where or ())
+    with loaded.workspace.in_use():
+        loaded.workspace.extend_memo(loaded.memo)
+    for job in loaded.study.jobs.values():
+        job.task.fetch()
+    say(f"All that the {count(len(loaded.study.jobs), 'job')} of this plan need is on this machine.")
+
+
 def _list_missing(loaded: Loaded, only: list[str], force: list[str]) -> None:
     from orchestrator.launch import check, select
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -83,6 +84,10 @@ class BaseTask(Params):
 
     def fetch(self) -> None:
         """Download all that the job will need, into the usual caches."""
+
+    def translator(self, result: Path, *, show_memory: bool) -> Callable[[list[str]], list[str]] | None:
+        """What `orchestrator translate` applies to lines of text, given this job's result. Most tasks have none."""
+        return None
 
 
 class Task(BaseTask):

@@ -24,10 +24,14 @@ Grid = Iterable[tuple[int, Sequence[Any]]]
 
 @dataclass(frozen=True)
 class Row:
-    place: str
-    """`file:line`, for messages."""
+    path: Path
+    line: int
     cells: dict[str, Any]
     """By column name in lower case. Text is stripped; nothing is ever read as a number, a date or a missing value."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}"
 
 
 class MissingColumns(InputError):
@@ -102,7 +106,7 @@ def _from_grid(path: Path, grid: Grid, required: Sequence[str]) -> list[Row]:
                 f"{path}:{line}: a cell under no column name; "
                 "name the column, or put quotes around a cell that holds the separator."
             )
-        rows.append(Row(f"{path}:{line}", {name: cell for name, cell in zip(header, padded, strict=False) if name}))
+        rows.append(Row(path, line, {name: cell for name, cell in zip(header, padded, strict=False) if name}))
     return rows
 
 
@@ -119,7 +123,7 @@ def _from_records(path: Path, records: Iterable[tuple[int, Any]], required: Sequ
         place = f"{path}:{line}"
         if not isinstance(record, dict) or not _is_header(record, required):
             raise _missing(place, required, [record] if isinstance(record, dict) else [])
-        rows.append(Row(place, dict(zip(_distinct(place, record), map(_clean, record.values()), strict=True))))
+        rows.append(Row(path, line, dict(zip(_distinct(place, record), map(_clean, record.values()), strict=True))))
     return rows
 
 

@@ -96,7 +96,7 @@ class _Loop:
 
     def _step(self, batch: Batch, total: int, *, ends_epoch: bool) -> None:
         progress, settings, step = self._progress, self._settings, self._progress.step + 1
-        rate = settings.learning_rate * settings.schedule.scale(step, progress.epoch, total)
+        rate = settings.peak_rate() * settings.schedule.scale(step, progress.epoch, total)
         own = self._stepper.accumulate(batch, step)
         self._stepper.update(rate * batch.rate_scale)
         # Rank 0's two decisions travel with the loss, so that a step needs one exchange beyond the gradients'.

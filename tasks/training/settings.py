@@ -143,6 +143,9 @@ class Training(Params):
             )
         return self
 
+    def peak_rate(self) -> float:
+        return self.learning_rate
+
     def has_same_objective(self, earlier: Self) -> bool:
         """Whether an earlier training's validation losses compare with this one's."""
         return True

@@ -1,0 +1,1 @@
+"""A Transformer whose decoder can write tokens to a working memory (Sagirova and Burtsev)."""

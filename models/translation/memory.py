@@ -1,0 +1,93 @@
+"""When the decoder writes to its memory, and what."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from models.translation.tokens import MEM, START
+
+FIRST_WORD = MEM + 1
+"""No special token is ever chosen for memory: an end there would look like the end of the sentence."""
+
+Seeds = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class MemoryRule:
+    size: int = 0
+    leading: bool = False
+    """The slots stand before the start token, and not among the target tokens."""
+    content: Literal["nucleus", "different", "constant", "random"] = "nucleus"
+    top_p: float = 0.9
+    schedule: tuple[int, int] | None = None
+    """In place of the flag: the number of target tokens before the first write, and between writes."""
+
+    @property
+    def lead(self) -> int:
+        return self.size if self.leading else 0
+
+    def first_token(self) -> int:
+        return MEM if self.lead else START
+
+    def writes(self, flagged: Tensor, written: Tensor, emitted: Tensor) -> Tensor:
+        """For each row, from what its flag says and how many memory and target tokens it has."""
+        if self.leading:
+            return written < self.size
+        due = flagged if self.schedule is None else emitted >= self.schedule[0] + written * self.schedule[1]
+        return due & (written < self.size)
+
+    def sees(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """The mask over positions. It is causal; after a leading memory's start, that and the first slot are hidden."""
+        causal = keys <= queries
+        return causal & ~((queries > self.lead) & ((keys == 0) | (keys == self.lead))) if self.lead else causal
+
+    @property
+    def needs_logits(self) -> bool:
+        return self.content in ("nucleus", "different")
+
+    def choose(self, logits: Tensor | None, memory: Tensor, seeds: Seeds, vocabulary: int) -> Tensor:
+        """The next memory token of each row. `memory` (rows, size) holds the earlier ones, padded with 0."""
+        slots = memory.count_nonzero(1).cpu().numpy()
+        if self.content == "constant":
+            return torch.full_like(memory[:, 0], MEM)
+        if logits is None:
+            return (FIRST_WORD + torch.from_numpy(uniform(seeds, slots, 0)) * (vocabulary - FIRST_WORD)).to(memory)
+        logits[:, :FIRST_WORD] = -torch.inf
+        if self.content == "different":
+            return logits.scatter_(1, memory, -torch.inf)[:, FIRST_WORD:].argmax(1) + FIRST_WORD
+        return sample_nucleus(
+            logits.softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32)), self.top_p, seeds, slots
+        )
+
+
+def uniform(seeds: Seeds, slots: NDArray[np.int64], attempt: int) -> NDArray[np.float64]:
+    """Numbers in [0, 1) that depend on a sentence's seed and the slot alone, never on the batch (SplitMix64)."""
+    mixed: Any = seeds + (slots.astype(np.uint64) * np.uint64(1 << 20) + np.uint64(attempt + 1)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11), dtype=np.float64) / float(1 << 53)
+
+
+def sample_nucleus(shares: Tensor, top_p: float, seeds: Seeds, slots: NDArray[np.int64]) -> Tensor:
+    """Draw from the likeliest tokens that together reach `top_p`, the one that crosses it included.
+
+    Sorting the vocabulary would cost more than the decoder's step. So draw from all tokens, and accept the draw if the
+    likelier ones hold less than `top_p`. If not, the nucleus lies among those likelier ones: draw again from them.
+    """
+    chosen = torch.empty(len(shares), dtype=torch.long, device=shares.device)
+    rows, attempt = np.arange(len(shares)), 0
+    while len(rows):
+        running = shares.cumsum(1)
+        point = torch.from_numpy(1 - uniform(seeds[rows], slots[rows], attempt)).to(running)[:, None] * running[:, -1:]
+        drawn = torch.searchsorted(running, point)
+        chosen[rows] = drawn[:, 0]
+        shares = shares.where(shares > shares.gather(1, drawn), 0)
+        again = shares.sum(1) >= top_p
+        rows, shares, attempt = rows[again.cpu().numpy()], shares[again], attempt + 1
+    return chosen

@@ -1,0 +1,1 @@
+"""Translation with a working-memory decoder: corpora, training, evaluation and the report."""

@@ -1,0 +1,117 @@
+"""`mt.train`: the encoder-decoder, with or without working memory. The defaults are the paper's."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from orchestrator import Context, Input, InputError, Params, TrainingTask, made_by
+from tasks.fields import Probability
+from tasks.mt.corpus import Corpus
+from tasks.training.settings import Schedule, ScheduleOrKind, Training
+
+
+class Model(Params):
+    layers: PositiveInt = 4
+    """In the encoder, and again in the decoder."""
+    heads: PositiveInt = 8
+    width: PositiveInt = 128
+    feed_forward: PositiveInt = 512
+    dropout: Probability = 0.1
+    """On embeddings and sublayer outputs."""
+    pre_norm: bool = False
+    """Normalise before each sublayer, and not after it."""
+    tied: bool = False
+    """Use the target embeddings as the output layer."""
+    encoder_memory: NonNegativeInt = 0
+    """[mem] tokens before the source."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise InputError(
+                f"{self.heads} heads do not divide the width {self.width}; change one of them.", field="heads"
+            )
+        return self
+
+
+class WriteSchedule(Params):
+    after: NonNegativeInt = 0
+    """Target tokens before the first write."""
+    every: NonNegativeInt = 1
+    """Target tokens between writes; with 0 the memory fills at once."""
+
+
+class Memory(Params):
+    size: NonNegativeInt = 10
+    """Tokens at most. 0 is the baseline."""
+    layout: Literal["mixed", "leading"] = "mixed"
+    """Among the target tokens, or in slots before the start token."""
+    content: Literal["nucleus", "different", "constant", "random"] = "nucleus"
+    """Sampled from the nucleus, or the best token not yet in memory. As controls: always [mem], or any token."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
+    """For `nucleus`."""
+    schedule: WriteSchedule | None = None
+    """For `mixed`: write at fixed places. By default the flag decides, which gets no gradient."""
+
+    @model_validator(mode="after")
+    def _schedule_is_for_mixed(self) -> Self:
+        if self.schedule and self.layout == "leading":
+            raise InputError("leading slots have their places already; remove this.", field="schedule")
+        return self
+
+
+class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history"]):
+    """Train a translation model."""
+
+    corpus: Annotated[Input, made_by("mt.corpus")]
+    """The step that prepared the pairs."""
+    model: Model = Model()
+    memory: Memory = Memory(size=0)
+    """The decoder's working memory. Left out there is none; given, its size is 10 unless it says otherwise."""
+    label_smoothing: Probability = 0.0
+    epochs: NonNegativeInt = 20
+    """In total, those of `continue_from` included. 0 gives the initialised model."""
+    batch_size: PositiveInt = 64
+    """Sentence pairs in a step, over all workers."""
+    learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
+    """Adam's rate at the end of the warm-up. By default (width × warm-up) ** -0.5."""
+    schedule: ScheduleOrKind = Schedule(kind="inverse-sqrt", warmup=4000)
+    """How the rate changes."""
+    betas: Annotated[list[Probability], Field(min_length=2, max_length=2)] = [0.9, 0.98]
+    """Adam's two decay rates."""
+    epsilon: PositiveFloat = 1e-9
+    """Adam's epsilon."""
+    clip: NonNegativeFloat = 0.0
+    """The largest norm of the gradient; 0 for no clipping."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.patience and isinstance(self.corpus.params, Corpus) and not self.corpus.params.has("valid"):
+            raise InputError(
+                "early stopping needs a corpus with `valid` pairs; add them, or remove this.", field="patience"
+            )
+        if self.learning_rate is None and not self.schedule.warmup:
+            raise InputError(
+                "without a warm-up there is no default; add it, or give the schedule a `warmup`.", field="learning_rate"
+            )
+        return self
+
+    def peak_rate(self) -> float:
+        return float(self.learning_rate or (self.model.width * self.schedule.warmup) ** -0.5)
+
+    def has_same_objective(self, earlier: Self) -> bool:
+        return self.memory == earlier.memory
+
+    def translator(self, result: Path, *, show_memory: bool) -> Callable[[list[str]], list[str]]:
+        from tasks.mt.evaluate import Evaluate
+
+        trained = Input("", self, location=result)
+        return Evaluate.model_validate({"model": trained, "split": "train"}).translator(result, show_memory=show_memory)
+
+    def run(self, context: Context) -> None:
+        from tasks.mt.trainee import TranslationTrainee
+        from tasks.training.loop import train
+
+        train(lambda: TranslationTrainee(self), self, context)

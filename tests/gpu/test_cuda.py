@@ -1,0 +1,53 @@
+"""Every CUDA path against the CPU's result. These need no Ray, MLflow or hub."""
+
+import numpy as np
+import pytest
+import torch
+
+from models.transformer_surprisal import TransformerScorer
+from orchestrator import run_task
+from tasks.lm.perplexity import Perplexity
+from tasks.mt.evaluate import Evaluate
+from tests.models.architectures import tiny
+from tests.models.test_surprisal import branching_queries, plain
+from tests.trainings import KINDS, crashing_at
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+
+def losses(result):
+    return result.table("history")["valid_loss"].to_pylist()
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "llama", "bloom"])
+def test_scoring(architecture):
+    model, queries = tiny(architecture), branching_queries()
+    expected = np.concatenate([plain(model, query) for query in queries])
+    scorer = TransformerScorer(model.to("cuda", torch.float32))
+    np.testing.assert_allclose(np.concatenate(scorer.surprisal(queries)), expected, atol=2e-3)
+    assert scorer.takes_trees(60) == (architecture != "bloom")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("settings", [{}, {"precision": "bfloat16"}, {"compile": True}], ids=str)
+def test_training_and_resuming(trainings, kind, settings, tmp_path):
+    task = trainings.task(kind, dropout=0, checkpoint_seconds=1e-9, **settings)
+    with crashing_at(4):
+        run_task(task, tmp_path, gpu=0)
+    assert losses(run_task(task, tmp_path, gpu=0)) == pytest.approx(losses(trainings.run(kind, dropout=0)), rel=0.05)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "awd-lstm"])
+def test_perplexity(trainings, kind, tmp_path):
+    task = Perplexity(model=trainings.run(kind))
+    on_gpu, on_cpu = (
+        run_task(task, tmp_path / str(gpu), gpu=gpu).table("summary")["perplexity"][0].as_py() for gpu in (0, None)
+    )
+    assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"beam": 3}, {"ablation": "swapped"}, {"ablation": "hidden"}], ids=str)
+def test_translation(trainings, settings, tmp_path):
+    task = Evaluate.model_validate({"model": trainings.run("translator"), "precision": "float64", **settings})
+    on_gpu, on_cpu = (run_task(task, tmp_path / str(gpu), gpu=gpu).table("translations") for gpu in (0, None))
+    assert on_gpu == on_cpu

@@ -1,0 +1,60 @@
+"""The fused output layer and the LSTM against their plain definitions."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from models import output_layer
+from models.awd_lstm import AwdLstm, LstmConfig
+from models.lstm_surprisal import LstmScorer
+from tests.models.test_surprisal import branching_queries
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_cross_entropy_and_its_gradients_equal_torchs(smoothing, monkeypatch):
+    monkeypatch.setitem(output_layer.LOGITS_AT_ONCE, "cpu", 1)
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(600, 8), (50, 8), (50,)]]
+    targets, logits = torch.randint(50, (600,)), torch.nn.functional.linear(*inputs)
+    expected = torch.nn.functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
+    loss, nats = output_layer.cross_entropy(*inputs, targets, smoothing)
+    torch.testing.assert_close(
+        (loss, nats), (expected, torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
+    )
+    torch.testing.assert_close(torch.autograd.grad(loss / 7, inputs), torch.autograd.grad(expected / 7, inputs))
+
+
+def lstm(**settings):
+    torch.manual_seed(0)
+    model = AwdLstm(LstmConfig(100, 2, 8, 12, [10, 40], **settings)).double()
+    for parameter in model.parameters():
+        parameter.data.normal_(0, 0.5)
+    return model
+
+
+def test_the_split_softmax_is_a_distribution_and_training_uses_it():
+    model = lstm()
+    outputs = model(torch.tensor([[3]]), model.fresh_state(1))[0].expand(100, 1, -1)
+    nats = model.token_nats(outputs[:, 0], torch.arange(100))
+    assert (-nats).exp().sum().item() == pytest.approx(1)
+    assert model.loss(outputs, torch.arange(100)[:, None])[0].item() == pytest.approx(nats.sum().item())
+
+
+def test_the_lstms_tree_equals_one_text_at_a_time():
+    model, queries = lstm().eval(), branching_queries()
+    for query, bits in zip(queries, LstmScorer(model).surprisal(queries), strict=True):
+        tokens = torch.tensor(query.tokens)
+        nats = model.token_nats(model(tokens[:-1, None], model.fresh_state(1))[0][:, 0], tokens[1:])
+        np.testing.assert_allclose(bits, nats[np.array(query.wanted) - 1] / math.log(2))
+
+
+def test_the_lstms_dropouts_keep_their_mask_over_time():
+    model = lstm(weight_drop=0.5, output_dropout=0.5)
+    outputs = model(torch.randint(100, (6, 1)), model.fresh_state(1))[0]
+    outputs.retain_grad()
+    model.loss(outputs, torch.randint(100, (6, 1)))[0].backward()
+    dropped = outputs.grad[:, 0] == 0
+    assert dropped.any() and (dropped == dropped[0]).all()
+    assert 0.4 < (model.layers[0].from_state.grad == 0).double().mean() < 0.6

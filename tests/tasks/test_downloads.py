@@ -1,0 +1,105 @@
+"""Downloads, from a local server with files laid out as the real ones are."""
+
+import hashlib
+import io
+import tarfile
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from orchestrator import InputError, JobError
+from tasks.lm import corpus as lm_corpus
+from tasks.lm import wikitext
+from tasks.mt import corpus as mt_corpus
+from tasks.mt import ted
+from tasks.vignettes import nouns
+from tasks.vignettes.build import Build
+
+
+class Files(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("X-Repo-Commit", wikitext.REVISION)
+        self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
+        super().end_headers()
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A folder, and the address at which it is served."""
+    (folder := tmp_path / "served").mkdir()
+    monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path / "cache"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def archive(path, extra=()):
+    members = {
+        f"datasets/pt_to_en/{side}.{split}": f"{side} {split}\n"
+        for side in ("pt", "en")
+        for split in ("train", "dev", "test")
+    }
+    with tarfile.open(path, "w:gz") as tar:
+        for name, text in [*members.items(), ("datasets/pt_to_en/._pt.train", "junk"), *extra]:
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def test_ted_comes_from_its_mirror_and_then_from_the_cache(served, monkeypatch):
+    folder, address = served
+    download = replace(
+        ted.ARCHIVE, sha256=archive(folder / "mirror.tar.gz"), urls=[f"{address}/dead", f"{address}/mirror.tar.gz"]
+    )
+    monkeypatch.setattr(ted, "ARCHIVE", download)
+    task = mt_corpus.Corpus(source="ted", pair="pt-en")
+    task.fetch()
+    (folder / "mirror.tar.gz").write_text("something else")
+    assert task.read()["valid"] == [(1, "pt dev", "en dev")]
+    with pytest.raises(JobError, match=r"HTTP 404.*not the expected content.*give it as `path`"):
+        replace(download, name="other").fetch()
+
+
+def test_an_archive_writes_nowhere_else_and_has_a_limit(tmp_path, monkeypatch):
+    archive(tmp_path / "ted.tar.gz", [(str(tmp_path / "pt_to_en/pt.test"), "absolute\n"), ("../../escaped", "x")])
+    task = mt_corpus.Corpus.model_validate({"source": "ted", "pair": "pt-en", "path": tmp_path / "ted.tar.gz"})
+    assert task.read()["train"] == [(1, "pt train", "en train")]
+    assert [path.name for path in tmp_path.iterdir()] == ["ted.tar.gz"]
+    with pytest.raises(InputError, match="has no ru_to_en"):
+        task.model_copy(update={"pair": "ru-en"}).check()
+    monkeypatch.setattr(ted, "MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(InputError, match="unpacks to over"):
+        task.check()
+
+
+def test_wikitext_103_comes_from_the_hub_in_two_parts(served, tmp_path, monkeypatch):
+    import huggingface_hub
+
+    folder, address = served
+    (files := folder / f"datasets/Salesforce/wikitext/resolve/{wikitext.REVISION}/wikitext-103-v1").mkdir(parents=True)
+    for part in (0, 1):
+        pq.write_table(pa.table({"text": ["", f" part {part} \n"]}), files / f"train-0000{part}-of-00002.parquet")
+    monkeypatch.setattr(
+        huggingface_hub,
+        "hf_hub_download",
+        partial(huggingface_hub.hf_hub_download, endpoint=address, cache_dir=tmp_path),
+    )
+    task = lm_corpus.Corpus(source="wikitext-103")
+    assert list(task.lines("train")) == ["", " part 0", "", " part 1"]
+    with pytest.raises(JobError, match="give its folder as `path`"):
+        task.fetch()
+
+
+def test_the_papers_noun_lists_match_their_pins(shared, served, monkeypatch):
+    folder, address = served
+    for pool, download in nouns.PAPER_LISTS.items():
+        (folder / download.name).symlink_to(shared / "data/nouns" / download.name)
+        monkeypatch.setitem(nouns.PAPER_LISTS, pool, replace(download, urls=[f"{address}/{download.name}"]))
+    assert len(Build.model_validate({"nouns": list(nouns.PAPER_LISTS)}).vignettes()) == 2 * 690

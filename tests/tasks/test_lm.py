@@ -1,0 +1,166 @@
+"""`lm.corpus`, `lm.train` and `lm.perplexity`."""
+
+import gzip
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from pydantic import ValidationError
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from orchestrator import InputError, run_task
+from tasks.lm.corpus import Corpus
+from tasks.lm.gpt2_trainee import new_gpt2
+from tasks.lm.lstm_trainee import new_lstm
+from tasks.lm.perplexity import Perplexity
+from tasks.lm.spacing import respace
+from tasks.lm.tokenizing import read_tokens
+from tasks.lm.train import AwdLstm, Gpt2, Train
+from tasks.lm.vocabulary import Vocabulary
+from tasks.vignettes.encoding import encode
+from tasks.vignettes.score import Score
+from tests.tasks.test_score import load
+
+TEXT = "The café opened in 1984.\nIt sold tea, and <eos> cake.\n"
+
+
+def corpus(folder, **params):
+    return run_task(Corpus.model_validate(params), folder)
+
+
+def test_text_gzip_and_parquet_give_the_same_tokens(tmp_path):
+    (tmp_path / "a.txt").write_text(TEXT)
+    (tmp_path / "b.txt.gz").write_bytes(gzip.compress(("\ufeff" + TEXT.replace("\n", " \r\n\r\n")).rstrip().encode()))
+    pq.write_table(pa.table({"Text": [*TEXT.splitlines(True), ""]}), tmp_path / "c.parquet")
+    results = [corpus(tmp_path, train=tmp_path / name) for name in ("a.txt", "b.txt.gz", "c.parquet")]
+    tokens = read_tokens(results[0].folder, "train").tolist()
+    assert all(read_tokens(result.folder, "train").tolist() == tokens for result in results)
+    assert tokens.count(0) == 3
+    assert Vocabulary.of(results[0].folder / "tokenizer").tokenizer.decode(tokens) == TEXT.replace("\n", "")
+    assert read_tokens(corpus(tmp_path, train=tmp_path / "a.txt", max_tokens=4).folder, "train").tolist() == tokens[:5]
+
+
+def test_wikitext_2_has_its_published_sizes(shared, tmp_path):
+    summary = (
+        corpus(tmp_path, source="wikitext-2", path=shared / "data/wikitext-2", tokenizer="word")
+        .table("summary")
+        .to_pydict()
+    )
+    assert (summary["tokens"], summary["vocabulary"][0], summary["spacing"][0]) == (
+        [2088628, 217646, 245569],
+        33278,
+        "wikitext",
+    )
+
+
+@pytest.mark.parametrize(
+    ("layers", "heads", "count"), [(1, 3, 29_716_992), (3, 3, 43_892_736), (6, 6, 65_156_352), (12, 12, 107_683_584)]
+)
+def test_the_papers_transformers_have_their_sizes(layers, heads, count):
+    with torch.device("meta"):
+        assert sum(each.numel() for each in new_gpt2(Gpt2(layers=layers, heads=heads), 28439).parameters()) == count
+
+
+def test_the_papers_lstm_has_its_size():
+    with torch.device("meta"):
+        model = new_lstm(AwdLstm(), 267_735)
+    count = sum(each.numel() for each in model.parameters())
+    assert 154.5e6 < count < 154.6e6
+    assert round((count + sum(layer.from_state.numel() for layer in model.layers)) / 1e6, 1) == 182.3
+
+
+@torch.no_grad()
+def plain_nats(model, ids, window, stride):
+    """The sliding window of the `transformers` manual, with every token after the first scored once."""
+    total, scored = 0.0, 0
+    for end in [*range(window, len(ids) - 1, stride), len(ids) - 1]:
+        inputs = torch.tensor([ids[max(0, end - window) : end + 1]])
+        nats = torch.nn.functional.cross_entropy(model(inputs[:, :-1]).logits[0], inputs[0, 1:], reduction="none")
+        total, scored = total + nats[scored - end :].sum().item(), end
+    return total
+
+
+def test_gpt2s_perplexity_equals_a_plain_computation(gpt2, tmp_path):
+    from tasks.vignettes.nouns import MATERIALS
+
+    text = "".join((MATERIALS / "story.txt").read_text().splitlines(True)[:8])
+    (tmp_path / "test.txt").write_text(text)
+    held_out = corpus(tmp_path, test=tmp_path / "test.txt", tokenizer={"name": "openai-community/gpt2"})
+    task = Perplexity.model_validate(
+        {"model": "openai-community/gpt2", "corpus": held_out, "context": 64, "stride": 48}
+    )
+    (row,) = run_task(task, tmp_path).table("summary").to_pylist()
+    ids = [50256, *AutoTokenizer.from_pretrained(gpt2).encode(text)]
+    nats = plain_nats(AutoModelForCausalLM.from_pretrained(gpt2), ids, 64, 48)
+    assert row["perplexity"] == pytest.approx(math.exp(nats / (len(ids) - 1)), rel=1e-4)
+    assert row["word_perplexity"] == pytest.approx(math.exp(nats / (len(text.split()) + 8)), rel=1e-4)
+
+
+def test_transformers_loads_a_trained_model_and_its_tokenizer(trainings):
+    trained = trainings.run("gpt2")
+    model, report = AutoModelForCausalLM.from_pretrained(trained.folder / "weights/best", output_loading_info=True)
+    tokenizer = AutoTokenizer.from_pretrained(trained.folder / "weights/best")
+    assert not report["missing_keys"] and not report["unexpected_keys"]
+    ids = [0] + [
+        each for line in (trainings.folder / "test").read_text().splitlines() for each in [*tokenizer.encode(line), 0]
+    ]
+    (row,) = run_task(Perplexity(model=trained), trainings.folder).table("summary").to_pylist()
+    assert row["perplexity"] == pytest.approx(math.exp(plain_nats(model, ids, 64, 32) / (len(ids) - 1)), rel=1e-4)
+
+
+def test_the_lstms_perplexity_is_near_its_validation_loss(trainings):
+    trained = trainings.run("awd-lstm")
+    (row,) = run_task(Perplexity(model=trained, split="valid"), trainings.folder).table("summary").to_pylist()
+    assert row["perplexity"] == pytest.approx(min(trained.table("history")["valid_perplexity"].to_pylist()), rel=0.1)
+
+
+def test_training_can_start_from_the_first_layers_of_a_pretrained_model(tiny_gpt2, trainings, tmp_path):
+    text = corpus(tmp_path, train=trainings.folder / "train", tokenizer={"name": tiny_gpt2})
+    trained = run_task(
+        Train.model_validate({"corpus": text, "model": {"pretrained": tiny_gpt2, "layers": 1}, "epochs": 0}), tmp_path
+    )
+    ours, theirs = (
+        AutoModelForCausalLM.from_pretrained(folder) for folder in (trained.folder / "weights/last", tiny_gpt2)
+    )
+    assert ours.config.n_layer == 1
+    assert all(torch.equal(weight, theirs.get_parameter(name)) for name, weight in ours.named_parameters())
+
+
+def test_respacing():
+    assert (
+        respace("Alice's well-known list: 1,000 (or 2.5), too.", "wikitext")
+        == "Alice 's well @-@ known list : 1 @,@ 000 ( or 2 @.@ 5 ) , too ."
+    )
+
+
+@pytest.mark.parametrize(("kind", "tokenizer"), [("gpt2", "bpe"), ("awd-lstm", "word")])
+def test_a_model_trained_on_wikitext_gets_its_vignettes_spaced_alike(trainings, kind, tokenizer, tmp_path):
+    spaced = " Her list : cat , dog . It 's here : dog , cat ."
+    (tmp_path / "train.txt").write_text(f"{spaced} \n" * 20)
+    text = corpus(tmp_path, train=tmp_path / "train.txt", tokenizer=tokenizer)
+    trained = run_task(trainings.task(kind, corpus=text, keep={"steps": 0}), tmp_path)
+    row = {"preface": "Her list:", "first": "cat, dog", "between": "It's here:", "second": "dog, cat"}
+    (encoded,) = encode([row], Vocabulary.of(trained.folder / "weights/last"))
+    assert encoded.tokens == read_tokens(text.folder, "train")[: len(encoded.tokens)].tolist()
+    assert [len(noun.pieces) for noun in encoded.nouns] == [1] * 4
+
+    vignettes = load(tmp_path, [row, row | {"second": "dog, yak"}])
+    result = run_task(Score.model_validate({"model": trained, "checkpoint": "all", "vignettes": vignettes}), tmp_path)
+    summary = result.table("summary").to_pylist()
+    assert [each["epoch"] for each in summary] == [0, 2]
+    assert (summary[0]["n"], summary[0]["left_out"]) == ((1, 1) if tokenizer == "word" else (2, 0))
+
+
+def test_bad_corpora_and_models_are_refused_before_training(trainings, tmp_path):
+    (tmp_path / "empty.txt").write_text("\n \n")
+    with pytest.raises(InputError, match="the train text is empty"):
+        Corpus.model_validate({"train": tmp_path / "empty.txt"}).check()
+    for kind in ("gpt2", "awd-lstm"):
+        with pytest.raises(InputError, match="fewer than the context"):
+            trainings.run(kind, model={"kind": kind, "context": 5000})
+    with pytest.raises(ValidationError, match="5 heads do not divide the width 768"):
+        trainings.task("gpt2", model={"heads": 5})
+    with pytest.raises(ValidationError, match=r"does not keep epoch 1; give it `keep: \{epochs: \[1\]\}`"):
+        Perplexity.model_validate({"model": trainings.run("gpt2"), "checkpoint": {"epoch": 1}})

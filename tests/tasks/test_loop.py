@@ -1,0 +1,111 @@
+"""The training loop, with every kind of model, in one process."""
+
+import pytest
+import torch
+from pydantic import ValidationError
+
+from orchestrator import JobError, run_task
+from tasks.training.settings import Schedule
+from tasks.training.snapshots import Moment, choose
+from tests.trainings import KINDS, crashing_at, weights
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_resumed_training_equals_an_undisturbed_one_bit_for_bit(trainings, kind, tmp_path, capsys):
+    expected, task = trainings.run(kind), trainings.task(kind, checkpoint_seconds=1e-9)
+    for step in (4, 13):
+        with crashing_at(step):
+            run_task(task, tmp_path)
+    resumed = run_task(task, tmp_path)
+    assert "Resuming after step 12" in capsys.readouterr().out
+    assert resumed.table("history") == expected.table("history")
+    for which in ("last", "best"):
+        assert weights(resumed.folder, which) == weights(expected.folder, which)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_two_and_two_epochs_equal_four(trainings, kind):
+    first = trainings.run(kind)
+    continued = run_task(type(first.params).model_validate({"continue_from": first, "epochs": 4}), trainings.folder)
+    straight = trainings.run(kind, epochs=4)
+    assert continued.table("history") == straight.table("history")
+    for which in ("last", "best"):
+        assert weights(continued.folder, which) == weights(straight.folder, which)
+    assert weights(continued.folder) != weights(first.folder)
+
+
+def test_continuing_from_the_initialised_model_equals_starting_afresh(trainings):
+    start = trainings.run("translator", epochs=0, memory=None)
+    task = type(start.params).model_validate({"continue_from": start, "epochs": 2, "memory": {"size": 3}})
+    assert weights(run_task(task, trainings.folder).folder) == weights(trainings.run("translator").folder)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_accumulating_gradients_changes_nothing_but_rounding(trainings, kind, tmp_path):
+    task = trainings.task(kind, dropout=0, precision="float64", epochs=1, epsilon=1e-4)
+    whole, in_parts = (
+        run_task(task, tmp_path / "a"),
+        run_task(task.model_copy(update={"micro_batch_size": 1}), tmp_path / "b"),
+    )
+    torch.testing.assert_close(weights(in_parts.folder), weights(whole.folder), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_bfloat16_learns_as_float32_does(trainings, kind):
+    losses = [
+        trainings.run(kind, precision=precision).table("history")["valid_loss"][-1].as_py()
+        for precision in ("bfloat16", "float32")
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=0.05) and losses[0] != losses[1]
+
+
+def test_early_stopping_keeps_the_best_and_the_last_weights(trainings):
+    result = trainings.run("gpt2", epochs=50, learning_rate=0.1, validate_every=4, patience=2, keep={"steps": [0, 2]})
+    history = result.table("history").to_pydict()
+    assert history["valid_loss"].index(min(history["valid_loss"])) == len(history["step"]) - 3
+    best, last = history["step"][-3], history["step"][-1]
+    assert {path.name for path in result.folder.glob("weights/step-*")} == {
+        f"step-{step}" for step in (0, 2, best, last)
+    }
+    assert choose(result, "best")[0].folder.name == f"step-{best}"
+    assert [snapshot.columns["step"] for snapshot in choose(result, "all")] == [0, 2, last]
+
+
+def test_a_kept_epoch_is_what_a_shorter_training_ends_with(trainings):
+    (kept,) = choose(trainings.run("gpt2", epochs=3, keep={"epochs": 2}), Moment(epoch=2))
+    assert weights(kept.folder.parents[1], kept.folder.name) == weights(trainings.run("gpt2").folder)
+
+
+def test_a_loss_that_is_no_number_fails_with_its_step(trainings):
+    with pytest.raises(JobError, match=r"the loss became nan at step \d"):
+        trainings.run("gpt2", learning_rate=1e30, clip=0)
+
+
+def test_schedules():
+    assert [Schedule(warmup=2).scale(step, 0, 9) for step in (1, 2, 3)] == [0.5, 1, 1]
+    assert [Schedule(kind="steps", epochs=[2, 3]).scale(9, epoch, 9) for epoch in (1, 2, 3)] == pytest.approx(
+        [1, 0.1, 0.01]
+    )
+    assert Schedule(kind="cosine").scale(5, 0, 9) == pytest.approx(0.5)
+
+
+def test_the_translators_default_rate_is_the_papers(trainings):
+    task = type(trainings.task("translator")).model_validate({"corpus": trainings.pairs})
+    for step in (1, 100, 4000, 9000):
+        assert task.peak_rate() * task.schedule.scale(step, 0, 0) == pytest.approx(
+            128**-0.5 * min(step**-0.5, step * 4000**-1.5)
+        )
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"epochs": 1}, "already has 2"),
+        ({"model": {"layers": 2}}, "cannot change"),
+        ({"keep": {"epochs": 1}}, "not among this training's 2 to 10"),
+    ],
+)
+def test_what_a_continuation_cannot_do_is_refused(trainings, params, message):
+    first = trainings.run("gpt2")
+    with pytest.raises(ValidationError, match=message):
+        type(first.params).model_validate({"continue_from": first} | params)

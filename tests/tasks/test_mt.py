@@ -1,0 +1,181 @@
+"""`mt.corpus`, `mt.evaluate` and `mt.report`."""
+
+import gzip
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from models.translation.search import Search
+from orchestrator import Gathered, InputError, run_task
+from tasks.mt.corpus import Corpus
+from tasks.mt.evaluate import Evaluate
+from tasks.mt.metrics import Scorer, paired_bootstrap
+from tasks.mt.report import Report
+from tasks.mt.saved import TranslationModel
+from tasks.mt.subwords import encode
+from tasks.mt.train import Train
+from tests.trainings import weights
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """A baseline and a model with memory, which have both learnt some of the toy language."""
+    folder = tmp_path_factory.mktemp("mt")
+    corpus = run_task(Corpus(source="generated", max_pairs=1500), folder)
+    settings = {
+        "model": {"layers": 1, "heads": 2, "width": 32, "feed_forward": 48},
+        "learning_rate": 0.01,
+        "schedule": {"warmup": 10},
+    }
+    plain = run_task(Train.model_validate({"corpus": corpus, "epochs": 3, **settings}), folder)
+    memory = {"size": 2, "schedule": {"after": 1, "every": 1}}
+    return plain, run_task(Train.model_validate({"continue_from": plain, "epochs": 4, "memory": memory}), folder)
+
+
+def evaluate(model, **params):
+    return run_task(Evaluate.model_validate({"model": model, **params}), model.folder.parents[1])
+
+
+def test_lines_end_at_a_line_feed_alone_and_drops_are_reported(tmp_path):
+    (tmp_path / "s.gz").write_bytes(
+        gzip.compress("\ufeffum\rdois\r\ntrês\u2028quatro\n\ncinco\n[end] x\n".encode() + b"a b " * 30)
+    )
+    (tmp_path / "t").write_text("one two\nthree four\n\n\n[mem] x\nlong\n\n")
+    result = run_task(
+        Corpus.model_validate({"train": {"source": tmp_path / "s.gz", "target": tmp_path / "t"}}), tmp_path
+    )
+    assert result.table("pairs").to_pydict() == {
+        "split": ["train"] * 3,
+        "source": ["um\rdois", "três\u2028quatro", "[end] x"],
+        "target": ["one two", "three four", "[mem] x"],
+    }
+    assert result.table("dropped").select(["line", "reason"]).to_pydict() == {
+        "line": [4, 6],
+        "reason": ["empty side", "too long"],
+    }
+
+    (tmp_path / "t").write_text("one\ntwo\n")
+    with pytest.raises(InputError, match=r"has 6 lines and \S+ has 2"):
+        Corpus.model_validate({"train": {"source": tmp_path / "s.gz", "target": tmp_path / "t"}}).check()
+
+
+def test_the_ted_archive_and_folder_hold_the_same_pairs(shared):
+    found = [
+        Corpus.model_validate({"source": "ted", "pair": "pt-en", "path": shared / "data/ted" / name}).read()
+        for name in ("ted_hrlr_pt_to_en.tar.gz", ".", "pt_to_en")
+    ]
+    assert found[0] == found[1] == found[2]
+    assert [len(pairs) for pairs in found[0].values()] == [51785, 1193, 1803]
+
+
+def test_memory_of_size_0_is_the_baseline(trainings):
+    assert weights(trainings.run("translator", memory={"size": 0, "top_p": 0.5}).folder) == weights(
+        trainings.run("translator", memory=None).folder
+    )
+
+
+def test_scores_equal_those_of_the_sacrebleu_command(models, tmp_path):
+    result = evaluate(models[1])
+    rows, (summary,) = result.table("translations").to_pydict(), result.table("summary").to_pylist()
+    for name in ("reference", "hypothesis"):
+        (tmp_path / name).write_text("\n".join(rows[name]) + "\n")
+    command = [
+        sys.executable,
+        "-m",
+        "sacrebleu",
+        tmp_path / "reference",
+        "-i",
+        tmp_path / "hypothesis",
+        "-m",
+        "bleu",
+        "chrf",
+        "-w",
+        "6",
+    ]
+    for metric, expected in zip(["bleu", "chrf"], json.loads(subprocess.check_output(command)), strict=True):
+        assert (summary[metric], summary[f"{metric}_signature"]) == (
+            pytest.approx(expected["score"], abs=1e-5),
+            expected["signature"],
+        )
+    assert 5 < summary["bleu"] < summary["bleu_subword"] < 100
+    # Memory shows in its own columns, and nowhere else.
+    assert summary["memory_fill"] == 1 and set(map(tuple, rows["memory_after"])) == {(1, 2)}
+    first, second, *rest = rows["hypothesis"][0].split()
+    assert rows["annotated"][0] == " ".join(
+        [first, f"[{rows['memory'][0][0]}]", second, f"[{rows['memory'][0][1]}]", *rest]
+    )
+    assert not any("[" in hypothesis for hypothesis in rows["hypothesis"])
+
+
+def test_meteor_equals_nltks(models, shared, monkeypatch):
+    import nltk
+    from nltk.translate.meteor_score import meteor_score
+
+    monkeypatch.setattr(nltk.data, "path", [str(shared / "data/nltk_data")])
+    result = evaluate(models[0], metrics="meteor")
+    expected = np.mean(
+        [
+            meteor_score([row["reference"].split()], row["hypothesis"].split())
+            for row in result.table("translations").to_pylist()
+        ]
+    )
+    assert result.table("summary")["meteor"][0].as_py() == pytest.approx(100 * expected)
+
+
+def test_a_translation_does_not_depend_on_its_batch(models):
+    model = TranslationModel.load(models[1].folder / "weights/last", "cpu", torch.float64)
+    sources = encode(model.subwords.source, models[0].params.corpus.table("pairs")["source"].to_pylist()[:12])
+    together = model.translate(sources, 0, Search())
+    assert together == [model.translate([source], 0, Search())[0] for source in sources]
+    assert together != model.translate(sources, 1, Search())
+
+
+def test_the_test_time_controls(models):
+    usual, swapped, off = (
+        evaluate(models[1], ablation=ablation).table("translations")["memory"].to_pylist()
+        for ablation in (None, "swapped", "off")
+    )
+    assert sorted(swapped) == sorted(usual) and swapped != usual
+    assert not any(off)
+    assert evaluate(models[0], ablation="hidden").key == evaluate(models[0]).key
+
+
+def test_the_paired_bootstrap_tells_a_real_difference_from_noise():
+    generator = np.random.default_rng(0)
+    baseline, noise = generator.uniform(0.2, 0.8, 400), generator.normal(0, 0.05, 400)
+
+    def test(gain):
+        pair = [np.stack([scores, np.ones(400)], 1) for scores in (baseline + noise - noise.mean() + gain, baseline)]
+        return paired_bootstrap(Scorer("meteor"), [pair])
+
+    assert test(0.001)["p"] > 0.5
+    assert test(0.02) == pytest.approx({"difference": 2, "low": 1.5, "high": 2.5, "p": 0.001}, abs=0.06)
+
+
+def test_the_report_pairs_rows_with_their_baseline(models, tmp_path):
+    cells = [
+        replace(evaluate(model, seed=seed), axes={"row": row, "seed": seed})
+        for row, model in zip(["plain", "<b>"], models, strict=True)
+        for seed in (1, 2)
+    ]
+    published = [{"where": {"row": "plain"}, "value": {"bleu": 12.34}}]
+    task = Report.model_validate(
+        {"evaluations": Gathered(tuple(cells)), "over": "seed", "baseline": {"row": "plain"}, "published": published}
+    )
+    result = run_task(task, tmp_path)
+    bleu = [cell.table("summary")["bleu"][0].as_py() for cell in cells]
+    plain, memory = result.table("summary").to_pylist()
+    assert (memory["bleu"], memory["bleu_sd"], plain["bleu_published"]) == pytest.approx(
+        (np.mean(bleu[2:]), np.std(bleu[2:], ddof=1), 12.34)
+    )
+    difference = result.table("differences").to_pylist()[0]
+    assert (difference["row"], difference["metric"], difference["replicates"]) == ("<b>", "bleu", 2)
+    assert difference["difference"] == pytest.approx(memory["bleu"] - plain["bleu"])
+    page = (result.folder / "report.html").read_text()
+    assert "generated by rule" in page and "(12.34)" in page and "<b>" not in page
+    assert len(list(result.folder.glob("figures/*.png"))) == 3

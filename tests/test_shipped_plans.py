@@ -1,0 +1,51 @@
+"""The shipped plans expand to the studies that they describe."""
+
+from collections import Counter
+
+import pytest
+
+from orchestrator.plan.expand import expand
+from orchestrator.plan.reader import find_plan, read_plan, shipped_plans
+from orchestrator.task.memo import remembering
+
+JOBS = {
+    "quickstart": {
+        "vignettes.build": 2,
+        "vignettes.score": 2,
+        "vignettes.report": 2,
+        "lm.corpus": 1,
+        "lm.train": 1,
+        "mt.corpus": 1,
+        "mt.train": 2,
+        "mt.evaluate": 2,
+        "mt.report": 1,
+    },
+    "verbatim-gpt2": {"vignettes.score": 4},
+    "verbatim-pythia": {"vignettes.score": 8 * 17},
+    "verbatim-wikitext103": {"lm.train": 5, "vignettes.score": 6, "lm.perplexity": 6},
+    "verbatim-wikitext2": {"lm.train": 3},
+    "working-memory-cpu": {"mt.train": 3, "mt.evaluate": 5},
+    # For each language and seed: twelve rows, which start from three models.
+    "working-memory-ted": {"mt.train": 9 * (12 + 3), "mt.evaluate": 9 * 2 * (12 + 2 * 3)},
+}
+
+
+class AllKnown(dict):
+    """A workspace's memo in which every hub model has a commit already, so that the hub is not asked."""
+
+    def __contains__(self, question):
+        return True
+
+    def __missing__(self, question):
+        return question
+
+
+def study_of(path):
+    with remembering(AllKnown()):
+        return expand(read_plan(path))
+
+
+@pytest.mark.parametrize("name", shipped_plans())
+def test_jobs(name):
+    study = study_of(find_plan(name))
+    assert JOBS[name].items() <= Counter(job.task.__task__.name for job in study.jobs.values()).items()

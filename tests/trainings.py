@@ -1,0 +1,80 @@
+"""Tiny trainings of every kind, and ways to compare and disturb them."""
+
+from contextlib import contextmanager
+from itertools import islice
+
+import pytest
+from safetensors.torch import load_file
+
+from orchestrator import Context, run_task
+from tasks.lm import corpus as lm_corpus
+from tasks.lm import train as lm_train
+from tasks.lm.generated import generated_lines
+from tasks.mt import corpus as mt_corpus
+from tasks.mt import train as mt_train
+
+KINDS = ["gpt2", "awd-lstm", "translator"]
+MODELS = {
+    "gpt2": {"kind": "gpt2", "layers": 1, "heads": 2, "width": 16, "context": 64},
+    "awd-lstm": {"kind": "awd-lstm", "layers": 2, "embedding": 8, "width": 12, "context": 20, "splits": [20, 60]},
+    "translator": {"layers": 1, "heads": 2, "width": 16, "feed_forward": 24},
+}
+LSTM_DROPOUTS = ["weight_drop", "input_dropout", "hidden_dropout", "output_dropout", "embedding_dropout"]
+
+
+def write_text(path, split, lines):
+    path.write_text("".join(line + "\n" for line in islice(generated_lines(split), lines)))
+    return path
+
+
+class Trainings:
+    def __init__(self, folder):
+        self.folder = folder
+        files = {
+            split: write_text(folder / split, split, lines)
+            for split, lines in [("train", 40), ("valid", 6), ("test", 6)]
+        }
+        self.text = run_task(lm_corpus.Corpus.model_validate({**files, "tokenizer": "word"}), folder)
+        self.pairs = run_task(mt_corpus.Corpus(source="generated", max_pairs=41, vocabulary=300), folder)
+
+    def task(self, kind, dropout=0.2, **params):
+        """An epoch has about ten steps. In the last one of the translator's, one example is left for the batch."""
+        dropouts = dict.fromkeys(LSTM_DROPOUTS if kind == "awd-lstm" else ["dropout"], dropout)
+        penalties = {"activation_penalty": 2, "change_penalty": 1} if kind == "awd-lstm" else {}
+        common = {
+            "model": MODELS[kind] | dropouts | penalties,
+            "epochs": 2,
+            "learning_rate": 0.01,
+            "schedule": {"warmup": 3},
+        }
+        if kind == "translator":
+            return mt_train.Train.model_validate(
+                {"corpus": self.pairs, "batch_size": 5, "memory": {"size": 3}} | common | params
+            )
+        return lm_train.Train.model_validate(
+            {"corpus": self.text, "batch_size": 2 if kind == "gpt2" else 5} | common | params
+        )
+
+    def run(self, kind, **params):
+        return run_task(self.task(kind, **params), self.folder)
+
+
+def weights(folder, which="last"):
+    return {
+        name: tensor.tolist() for name, tensor in load_file(folder / "weights" / which / "model.safetensors").items()
+    }
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextmanager
+def crashing_at(step):
+    def progress(self, done, *_):
+        if done == step:
+            raise Crash
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(Context, "progress", progress)
+        yield
