@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding
+from torch.nn.functional import embedding
 
+from models.dropout import dropout
 from models.output_layer import cross_entropy, token_nats
 
 State = list[tuple[Tensor, Tensor]]
@@ -83,13 +84,13 @@ class AwdLstm(nn.Module):
 
     def _locked(self, values: Tensor, rate: float) -> Tensor:
         """Dropout with one mask for all time steps."""
-        return values * dropout(values.new_ones(1, *values.shape[1:]), rate) if self.training and rate else values
+        return values * dropout(values.new_ones(1, *values.shape[1:]), rate, self.training)
 
     def forward(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
         """(time, streams) to the last layer's outputs (time, streams, embedding), before their dropout."""
         config, values = self.config, embedding(tokens, self.embeddings)
         if self.training and config.embedding_dropout:
-            values = values * dropout(values.new_ones(config.vocabulary), config.embedding_dropout)[tokens, None]
+            values = values * dropout(values.new_ones(config.vocabulary), config.embedding_dropout, True)[tokens, None]
         after = []
         for number, (layer, before) in enumerate(zip(self.layers, state, strict=True)):
             values = self._locked(values, config.hidden_dropout if number else config.input_dropout)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 LOGITS_AT_ONCE = {"cpu": 4 << 20, "cuda": 256 << 20}
 FEWEST_ROWS = 256
@@ -43,7 +43,12 @@ def cross_entropy(
     if not torch.is_grad_enabled():
         nats = token_nats(hidden, weight, bias, targets).sum()
         return nats, nats
-    both: tuple[Tensor, Tensor] = _CrossEntropy.apply(hidden, weight, bias, targets, smoothing)  # type: ignore[no-untyped-call]
+    if bias is not None:
+        # As one more input that is always 1, the bias needs no passes of its own over the logits.
+        padding = 0 if hidden.device.type == "cpu" else 7  # A GPU's fast products want widths in multiples of 8.
+        hidden = pad(pad(hidden, (0, 1), value=1), (0, padding))
+        weight = torch.cat([weight, pad(bias[:, None], (0, padding))], 1)
+    both: tuple[Tensor, Tensor] = _CrossEntropy.apply(hidden, weight, targets, smoothing)  # type: ignore[no-untyped-call]
     return both
 
 
@@ -52,44 +57,36 @@ class _CrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
+        context: Any, hidden: Tensor, weight: Tensor, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
         device, exact = hidden.device.type, weight.dtype
         working = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
         to_hidden, to_weight = torch.empty_like(hidden), torch.zeros_like(weight)
-        to_bias = None if bias is None else torch.zeros_like(bias)
         loss, nats = weight.new_zeros(()), weight.new_zeros(())
         with torch.autocast(device, enabled=False):
-            matrix, offsets, step = (
-                weight.to(working),
-                None if bias is None else bias.to(working),
-                _rows_at_once(weight),
-            )
+            matrix, step = weight.to(working), _rows_at_once(weight)
             for start in range(0, len(hidden), step):
                 rows, wanted = hidden[start : start + step].to(working), targets[start : start + step, None]
-                logits = linear(rows, matrix, offsets)
-                shares = logits.softmax(-1, dtype=exact)
+                logits = (rows @ matrix.T).to(exact)
+                if smoothing:
+                    loss += smoothing * (logits.gather(1, wanted)[:, 0] - logits.mean(-1)).sum()
+                shares = torch.softmax(logits, -1, out=logits)
                 chosen = shares.gather(1, wanted)
-                surprisal = -chosen.clamp(min=torch.finfo(exact).tiny).log().sum()
-                nats += surprisal
-                loss += surprisal
+                nats -= chosen.clamp(min=torch.finfo(exact).tiny).log().sum()
                 shares.scatter_(1, wanted, chosen - (1 - smoothing))
                 if smoothing:
-                    loss += smoothing * (logits.gather(1, wanted)[:, 0] - logits.mean(-1, dtype=exact)).sum()
                     shares -= smoothing / len(weight)
-                if to_bias is not None:
-                    to_bias += shares.sum(0)
                 shares = shares.to(working)
                 to_hidden[start : start + step] = shares @ matrix
                 if working == exact:
                     to_weight.addmm_(shares.T, rows)
                 else:
                     to_weight += shares.T @ rows
-        context.gradients = to_hidden, to_weight, to_bias
+        context.gradients = to_hidden, to_weight
         context.mark_non_differentiable(nats)
-        return loss, nats
+        return loss + nats, nats
 
     @staticmethod
     def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
         gradients, context.gradients = context.gradients, None
-        return *(None if each is None else each.mul_(outer[0]) for each in gradients), None, None
+        return *(each.mul_(outer[0]) for each in gradients), None, None

@@ -87,7 +87,7 @@ def sample_nucleus(shares: Tensor, top_p: float, seeds: Seeds, slots: NDArray[np
         point = torch.from_numpy(1 - uniform(seeds[rows], slots[rows], attempt)).to(running)[:, None] * running[:, -1:]
         drawn = torch.searchsorted(running, point)
         chosen[rows] = drawn[:, 0]
-        shares = shares.where(shares > shares.gather(1, drawn), 0)
+        shares = torch.gt(shares, shares.gather(1, drawn), out=running).mul_(shares)
         again = shares.sum(1) >= top_p
         rows, shares, attempt = rows[again.cpu().numpy()], shares[again], attempt + 1
     return chosen

@@ -6,8 +6,9 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, linear, relu, scaled_dot_product_attention
+from torch.nn.functional import linear, relu, scaled_dot_product_attention
 
+from models.dropout import dropout
 from models.translation.tokens import MEM, PAD
 
 NORM_EPSILON = 1e-6

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from models.dropout import replace_dropouts
 from models.output_layer import cross_entropy
 from models.pretrained import fuse_activations, load_causal
 from orchestrator import InputError
@@ -29,8 +30,12 @@ def new_gpt2(model: Gpt2, vocabulary_size: int, start: int = 0) -> GPT2LMHeadMod
         {"vocab_size": vocabulary_size, "bos_token_id": start, "eos_token_id": start, **sizes, **dropouts}
     )
     config.architectures = [GPT2LMHeadModel.__name__]
-    network = GPT2LMHeadModel(config)
+    return _tuned(GPT2LMHeadModel(config))
+
+
+def _tuned(network: GPT2LMHeadModel) -> GPT2LMHeadModel:
     fuse_activations(network)
+    replace_dropouts(network)
     return network
 
 
@@ -45,8 +50,7 @@ def _from_pretrained(model: Gpt2, folder: Path, vocabulary: Vocabulary) -> GPT2L
     network = GPT2LMHeadModel(GPT2Config.from_dict(source.config.to_dict() | changes))
     for name, parameter in network.named_parameters():
         parameter.copy_(source.get_parameter(name)[: len(parameter)])
-    fuse_activations(network)
-    return network
+    return _tuned(network)
 
 
 class Gpt2Trainee(Trainee):

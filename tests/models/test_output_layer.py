@@ -8,6 +8,7 @@ import torch
 
 from models import output_layer
 from models.awd_lstm import AwdLstm, LstmConfig
+from models.dropout import dropout
 from models.lstm_surprisal import LstmScorer
 from tests.models.test_surprisal import branching_queries
 
@@ -24,6 +25,13 @@ def test_cross_entropy_and_its_gradients_equal_torchs(smoothing, monkeypatch):
         (loss, nats), (expected, torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
     )
     torch.testing.assert_close(torch.autograd.grad(loss / 7, inputs), torch.autograd.grad(expected / 7, inputs))
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    values = dropout(torch.ones(301, 1001), 0.1, training=True)
+    assert values.unique().tolist() == pytest.approx([0, 1 / 0.9], rel=1e-4)
+    assert (values == 0).double().mean().item() == pytest.approx(0.1, abs=0.003)
+    assert dropout(values, 0.1, training=False) is values
 
 
 def lstm(**settings):

@@ -47,7 +47,11 @@ def network(**settings):
     model.output.bias.data[END] += 0.7
     # An untrained flag says the same everywhere. Blind it to the mean output, so that it says both.
     tokens = batch(REFERENCES)
-    mean = mixed_hidden(model, MemoryRule(), model.encode(batch(SOURCES)), tokens, tokens < 0)[tokens != PAD].mean(0).detach()
+    mean = (
+        mixed_hidden(model, MemoryRule(), model.encode(batch(SOURCES)), tokens, tokens < 0)[tokens != PAD]
+        .mean(0)
+        .detach()
+    )
     model.flag_output.weight.data -= torch.outer(model.flag_output.weight.data @ mean, mean) / mean.dot(mean)
     return model
 
