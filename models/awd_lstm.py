@@ -77,6 +77,14 @@ class AwdLstm(nn.Module):
         self.span_vectors = nn.Parameter(torch.zeros(len(self._bounds) - 2, config.embedding))
         self.span_bias = nn.Parameter(torch.zeros(len(self._bounds) - 2))
 
+    @torch.no_grad()
+    def start_from_counts(self, counts: Tensor) -> None:
+        """Begin as the unigram model. From even odds, the layers would first saturate in order to learn just that."""
+        shares = (counts + 1) / (counts + 1).sum()
+        self.bias.copy_(shares.log())
+        for span, (start, end) in enumerate(pairwise(self._bounds[1:])):
+            self.span_bias[span] = shares[start:end].sum().log()
+
     def fresh_state(self, streams: int) -> State:
         return [
             (self.bias.new_zeros(1, streams, width), self.bias.new_zeros(1, streams, width)) for width in self.widths

@@ -1,10 +1,10 @@
 """One launch: finds the missing work, checks it, and has it done and published."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
+from orchestrator.bundle import WORKER_SECRETS, present
 from orchestrator.errors import InputError
 from orchestrator.loading import Loaded
 from orchestrator.plan.resources import Resources
@@ -17,6 +17,8 @@ from orchestrator.scheduler.work import Site
 from orchestrator.scheduler.worker import library_versions
 from orchestrator.signals import StopRequest
 from orchestrator.task.base import BaseTask
+from orchestrator.task.files import is_small
+from orchestrator.task.keys import files_of
 from orchestrator.tracking.publisher import Publisher, unpublished
 from orchestrator.tracking.store import Store
 from orchestrator.workspace.records import Attempt, Failure
@@ -118,21 +120,27 @@ class Launch:
         address: str | None,
         watch: Watcher,
     ) -> None:
-        from orchestrator.cluster.session import embedded
+        from orchestrator.cluster.session import embedded, joined
 
-        secrets = {name: os.environ[name] for name in ("HF_TOKEN",) if name in os.environ}
-        site = Site(self._workspace.lock, library_versions(), self._study.plan.registry.sources, secrets)
-        with embedded():
+        address = None if address == "local" else address
+        self._stop.listen(to_keyboard=False)
+        site = Site(
+            self._workspace.lock, library_versions(), self._study.plan.registry.sources, present(WORKER_SECRETS)
+        )
+        with joined(address) if address else embedded():
             from orchestrator.cluster.executor import Executor
 
             executor = Executor()
             capacity = Capacity(executor.nodes())
-            board = Board(
-                self._study, self._workspace, standings, self._requests(todo, capacity), forced, site, lambda file: file
-            )
+            requests, frozen = self._requests(todo, capacity), {}
+            if address:
+                executor.check_nodes(site)
+                files = {file for key in todo for file in files_of(self._study.jobs[key].task)}
+                frozen = {file: self._workspace.freeze(file) for file in files if is_small(file.path)}
+            board = Board(self._study, self._workspace, standings, requests, forced, site, frozen)
             self._results = board.results
             self._workspace.record_launch(self._study)
-            self._stop.listen()
+            self._stop.listen(to_keyboard=True)
             with self._publishing(behind) as publisher, watch(board) as refresh:
                 board.listeners.append(lambda job, *_: publisher.update([job]))
                 Scheduler(board, capacity, executor).run(self._stop.work_deadline, refresh)

@@ -5,12 +5,13 @@ import time
 from typing import Any
 
 INTERRUPTED, REQUEUE = 130, 75
+LONGEST_STOP_SECONDS = 100.0
 # Seconds that trainings get to save a checkpoint, and the exit code.
 _SIGNALS = {
     signal.SIGINT: (4.0, INTERRUPTED),
     signal.SIGHUP: (4.0, INTERRUPTED),
-    signal.SIGTERM: (100.0, REQUEUE),
-    signal.SIGUSR1: (100.0, REQUEUE),
+    signal.SIGTERM: (LONGEST_STOP_SECONDS, REQUEUE),
+    signal.SIGUSR1: (LONGEST_STOP_SECONDS, REQUEUE),
 }
 LAST_WORDS_SECONDS = 3.0
 
@@ -20,9 +21,9 @@ class StopRequest:
         self.exit_code: int | None = None
         self._deadline: float | None = None
 
-    def listen(self) -> None:
-        """Call it again after Ray has started, which installs handlers of its own."""
-        for number in _SIGNALS:
+    def listen(self, *, to_keyboard: bool) -> None:
+        """Until work begins Ctrl-C can simply raise. Call this again then, as Ray has installed handlers of its own."""
+        for number in _SIGNALS.keys() - ([] if to_keyboard else [signal.SIGINT]):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` means to go on.
                 signal.signal(number, self._receive)
 

@@ -29,11 +29,12 @@ steps:
     task: lm.train
     params:
       corpus: $toy_text
-      model: {kind: gpt2, layers: 2, heads: 2, width: 64, context: 80, dropout: 0}
-      epochs: 2
+      model: {kind: gpt2, layers: 1, heads: 2, width: 64, context: 36, dropout: 0}
+      epochs: 1
+      batch_size: 32
       learning_rate: 4e-3
-      schedule: {kind: cosine, warmup: 50}
-      keep: {steps: [0, 250, 500, 750]}
+      schedule: {kind: cosine, warmup: 20}
+      keep: {steps: [0, 100, 200, 300, 400]}
     resources: {cpus: 1}
   toy_stimuli:
     task: vignettes.build

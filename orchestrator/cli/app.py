@@ -1,15 +1,19 @@
 """The command's entry point: its subcommands, and what becomes of errors."""
 
+import errno
 import os
 import sys
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli import inspect, run, translate
+from orchestrator.bundle import PAD, open_bundle
+from orchestrator.cli import inspect, run, submit, translate
 from orchestrator.cli.output import complain
 from orchestrator.errors import InputError, JobError
 from orchestrator.signals import INTERRUPTED
+from orchestrator.task.origin import coming_from
 from orchestrator.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -21,6 +25,9 @@ for command in (
     inspect.ui,
     run.fetch,
     run.sync,
+    submit.submit,
+    submit.follow,
+    submit.stop,
     translate.translate,
 ):
     app.command()(command)
@@ -44,9 +51,15 @@ def about(
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        app(prog_name="orchestrator")
+        with coming_from(open_bundle()) if PAD in os.environ else nullcontext():
+            app(prog_name="orchestrator")
     except (InputError, JobError) as error:
         complain(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        complain("Error: the disk is full; free some space (see `orchestrator gc`) and run again.")
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -20,7 +20,6 @@ from orchestrator.workspace.reasons import progress_of
 
 FRAME_SECONDS = 0.5
 MOST_RUNNING_SHOWN = 12
-_WORDS = {"elsewhere": "waiting"}
 
 
 class _Display:
@@ -36,15 +35,13 @@ class _Display:
     def on_change(self, job: Job, change: Change, note: str) -> None:
         if change == "started":
             self._started.setdefault(job.key, time.monotonic())
-        elif change == "elsewhere":
-            note = "another launch is running it"
         elif change in self._ended:
             self._ended[change][job.cells[0].step] += 1
             if change == "done" and not note:
                 note = duration(time.monotonic() - self._started.pop(job.key))
         if self.live is None or (change != "done" and (change != "started" or note)):
             self._line(
-                f"{_WORDS.get(change, change):<11} {job.name}{': ' if note else ''}{note}",
+                f"{change:<11} {job.name}{': ' if note else ''}{note}",
                 "red" if change == "failed" else "",
             )
 

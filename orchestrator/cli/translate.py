@@ -39,7 +39,7 @@ def translate(
             raise InputError(f"{job.name} is not done; run the plan first.")
         return standing.store.folder(standing.result.attempt).output
 
-    task = pickle.loads(pack(job.task, output_of, lambda file: file))
+    task = pickle.loads(pack(job.task, output_of, {}))
     if (translator := task.translator(output_of(job.key), show_memory=memory)) is None:
         raise InputError(
             f"the step runs {task.__task__.name}, which does not translate; name one that trains or evaluates."

@@ -13,6 +13,9 @@ from typing import Any
 
 import psutil
 
+from orchestrator.bundle import copy_code
+from orchestrator.cluster.address import refusal, require_listening
+from orchestrator.errors import InputError
 from orchestrator.task.registry import ROOT
 
 OBJECT_STORE_BYTES = 256 << 20
@@ -32,6 +35,7 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 def prepare_environment() -> None:
     """Must run before `import ray`."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "error")
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 
 
@@ -106,6 +110,32 @@ def embedded() -> Iterator[None]:
                 process.kill()
         psutil.wait_procs(ours, timeout=2)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def joined(address: str) -> Iterator[None]:
+    """A running cluster, whose workers get the product's code as it is at this moment."""
+    if "://" in address:
+        raise InputError(
+            "`run` joins a cluster from one of its nodes, by HOST:PORT; "
+            f"for {address}, use `submit` with the dashboard's address."
+        )
+    require_listening(address)
+    prepare_environment()
+    import ray
+
+    _silence_cluster_errors()
+    with tempfile.TemporaryDirectory() as folder:
+        code = [str(package) for package in copy_code(Path(folder))]
+        try:
+            with chdir(folder):
+                ray.init(address, runtime_env={"py_modules": code, "env_vars": WORKER_ENVIRONMENT}, **QUIET)
+        except Exception as error:
+            raise refusal(address, error) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
 
 
 def _job_config() -> Any:

@@ -1,16 +1,15 @@
 """Applies `--set NAME=VALUE` to a plan."""
 
-from pathlib import Path
-
 from orchestrator.errors import suggest
 from orchestrator.plan.matrix import Axis
 from orchestrator.plan.nodes import Node, Place
 from orchestrator.plan.parser import parse, scalar, scalar_node
+from orchestrator.task.origin import origin
 
 
 def split_option(flag: str, option: str) -> tuple[str, Node]:
     """Read `NAME=VALUE`. The value is YAML if it starts with a bracket or a quote, and else one word or number."""
-    place = Place(f"{flag} {option}", Path.cwd())
+    place = Place(f"{flag} {option}", origin().folder)
     name, equals, text = (part.strip() for part in option.partition("="))
     if not equals or not name:
         raise place.error("", "expected NAME=VALUE.")

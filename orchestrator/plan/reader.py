@@ -1,5 +1,6 @@
 """Reads a plan file and its overrides into checked parts."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from orchestrator.plan.nodes import Node, Place
 from orchestrator.plan.overrides import apply_override, split_option
 from orchestrator.plan.parser import MAX_DEPTH, MAX_VALUES, parse
 from orchestrator.plan.references import NAME, Reference, references, substitute
-from orchestrator.task.files import File
+from orchestrator.task.files import File, locate
 from orchestrator.task.registry import ROOT, Registry
 from orchestrator.task.sources import Source
 
@@ -40,7 +41,7 @@ def shipped_plans() -> list[str]:
 
 def find_plan(plan: str) -> Path:
     """A path, or else the name of a shipped plan."""
-    if Path(plan).is_file():
+    if locate(plan).is_file():
         return Path(plan)
     if plan in shipped_plans():
         return SHIPPED / f"{plan}.yaml"
@@ -61,7 +62,7 @@ def _read_text(path: Path) -> str:
 
 
 def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = ()) -> Plan:
-    text, base = _read_text(path), path.absolute().parent
+    text, base = _read_text(locate(path)), path.absolute().parent
     root = parse(text, lambda line: Place(f"{path}:{line}", base))
     _check_outline(root)
     overridden = set()
@@ -87,7 +88,7 @@ def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = 
     steps = _section(root, "steps").mapping("steps")
     return Plan(
         str(name),
-        path.absolute(),
+        Path(os.path.normpath(path.absolute())),
         text,
         tuple(overrides),
         tuple(where),

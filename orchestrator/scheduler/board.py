@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -26,7 +26,7 @@ from orchestrator.workspace.workspace import Workspace
 MOST_LOSSES = 3
 RETRY_LOCK_SECONDS = 0.5
 
-Change = Literal["started", "done", "failed", "retrying", "interrupted", "elsewhere"]
+Change = Literal["started", "done", "failed", "retrying", "interrupted", "waiting"]
 Listener = Callable[[Job, Change, str], None]
 
 
@@ -59,9 +59,9 @@ class Board:
         requests: dict[str, Request],
         forced: Collection[str],
         site: Site,
-        freeze: Callable[[File], File],
+        frozen: Mapping[File, File],
     ) -> None:
-        """`requests` names the jobs to do. `freeze` gives the copy of an input file that workers are to read."""
+        """`requests` names the jobs to do. `frozen` has the input files of which workers read a copy."""
         self.study = study
         self.requests = requests
         self.listeners: list[Listener] = []
@@ -74,9 +74,10 @@ class Board:
         }
         self._workspace = workspace
         self._site = site
-        self._freeze = freeze
+        self._frozen = frozen
         self._replaced = {key: result.attempt.id if (result := standings[key].result) else None for key in forced}
         self._losses: dict[str, _Losses] = {}
+        self._stranded: set[str] = set()
         self._elsewhere: dict[str, float] = {}
         self._dependents: dict[str, list[str]] = {key: [] for key in requests}
         self._needs: Counter[str] = Counter()
@@ -114,7 +115,7 @@ class Board:
         try:
             if (lock := store.try_lock()) is None:
                 if job.key not in self._elsewhere:
-                    self._tell(job, "elsewhere")
+                    self._tell(job, "waiting", "another launch is running it")
                 self._elsewhere[job.key] = time.monotonic() + RETRY_LOCK_SECONDS
                 return None
             self._elsewhere.pop(job.key, None)
@@ -132,14 +133,14 @@ class Board:
         if result and result.attempt.inputs == inputs and result.attempt.id != self._replaced.get(job.key):
             self._done(job, result.attempt, "by another launch")
             return None
-        stamps = {file: stamp_of(file.path) for file in files_of(job.task) if self._freeze(file) is file}
+        stamps = {file: stamp_of(file.path) for file in files_of(job.task) if file not in self._frozen}
         if changed := next((file for file in stamps if file.changed()), None):
             self.refuse(job, _file_changed(changed))
             return None
         attempt = store.begin(inputs, forced=job.key in self._replaced, keep_output=isinstance(job.task, TrainingTask))
         folder = store.folder(attempt)
         work = Work(
-            self._site, pack(job.task, self._output_of, self._freeze), folder, max(1, int(self.requests[job.key].cpus))
+            self._site, pack(job.task, self._output_of, self._frozen), folder, max(1, int(self.requests[job.key].cpus))
         )
         self.open[job.key] = OpenJob(job, store, lock, attempt, work, stamps)
         self._tell(job, "started", f"from {saved}" if attempt.previous and (saved := folder.saved()) else "")
@@ -225,6 +226,13 @@ class Board:
         if not self._spoilt(opened):
             self._close(opened)
             self._tell(opened.job, "interrupted", f"with {saved}" if (saved := opened.work.folder.saved()) else "")
+
+    def note_stranded(self, request: Request) -> None:
+        """Say once that work waits for a kind of node which the cluster has lost."""
+        key = next((key for key in self.requests if key in self.remaining and self.requests[key] == request), None)
+        if key and key not in self._stranded:
+            self._stranded.add(key)
+            self._tell(self.study.jobs[key], "waiting", "no node that is up can run it")
 
     def is_open(self, opened: OpenJob) -> bool:
         return self.open.get(opened.job.key) is opened

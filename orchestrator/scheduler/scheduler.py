@@ -98,6 +98,9 @@ class Scheduler:
         self._looked = now
         if set(nodes := self._executor.nodes()) != set(self._capacity.nodes) or len(nodes) != len(self._capacity.nodes):
             self._capacity.reset(nodes)
+            for lane in self._lanes.values():
+                if not self._capacity.could_meet(lane.request):
+                    self._board.note_stranded(lane.request)
         self._executor.free_abandoned_reservations()
         for lane in self._actor_lanes():
             lane.withdraw_unneeded()

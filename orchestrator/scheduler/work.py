@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ class Interrupted:
 Outcome = Done | Failure | Lost | Interrupted
 
 
-def pack(task: BaseTask, locate: Callable[[str], Path], freeze: Callable[[File], File]) -> bytes:
+def pack(task: BaseTask, locate: Callable[[str], Path], frozen: Mapping[File, File]) -> bytes:
     """A task for transport, with every input, however deep, pointing at its folder."""
 
     class Packer(pickle.Pickler):
@@ -64,7 +64,7 @@ def pack(task: BaseTask, locate: Callable[[str], Path], freeze: Callable[[File],
             if isinstance(value, Input):
                 value = replace(value, location=locate(value.key))
             elif isinstance(value, File):
-                value = freeze(value)
+                value = frozen.get(value, value)
             else:
                 return NotImplemented
             return type(value), tuple(getattr(value, each.name) for each in fields(value))

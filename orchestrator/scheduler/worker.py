@@ -19,6 +19,7 @@ from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Site, 
 from orchestrator.storage import flush, try_lock
 from orchestrator.task import shards, sources
 from orchestrator.task.context import Context
+from orchestrator.task.keys import files_of
 from orchestrator.task.registry import claim_packages
 from orchestrator.workspace.records import Failure
 
@@ -107,6 +108,7 @@ def _hardware(work: Work, seat: Seat) -> dict[str, Any]:
         "machine": platform.machine(),
         "threads": work.threads,
         "gpu_ids": list(seat.gpu_ids),
+        "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
     }
     if seat.gpu is not None and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
         found["gpu"] = torch.cuda.get_device_name(seat.gpu)
@@ -122,6 +124,15 @@ def failure_of(error: Exception) -> Failure:
 
 
 _checked: set[Path] = set()
+
+
+def _unpacked(work: Work) -> Any:
+    task = pickle.loads(work.task)
+    if unseen := next((file.path for file in files_of(task) if not file.path.exists()), None):
+        raise InputError(
+            f"the node {platform.node()} cannot see {unseen}; put it on a file system that all nodes share."
+        )
+    return task
 
 
 def perform(work: Work, seat: Seat, action: Callable[[Any, Context], Any], *, last: bool) -> Outcome:
@@ -140,7 +151,7 @@ def perform(work: Work, seat: Seat, action: Callable[[Any, Context], Any], *, la
                 for source in work.site.sources:
                     sources.load(source, work.site.sources)
                 context = Context(work.folder.root, gpu=seat.gpu, rank=seat.rank, workers=seat.workers)
-                value = action(pickle.loads(work.task), context)
+                value = action(_unpacked(work), context)
                 if last and seat.rank == 0:
                     flush(work.folder.output)
             except Exception as error:

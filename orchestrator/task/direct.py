@@ -1,5 +1,6 @@
 """Runs one task in this process, with neither Ray, MLflow nor a workspace."""
 
+import shutil
 from pathlib import Path
 
 from orchestrator.task.base import ShardedTask, Task, TrainingTask
@@ -14,6 +15,8 @@ def run_task(task: Task | ShardedTask | TrainingTask, folder: Path, *, gpu: int 
     """Run a task under `folder`, resuming from what it saved there. The result can be another task's parameter."""
     key = digest(identity_of(task))
     job = JobFolder(folder.resolve() / key)
+    if not job.latest_checkpoint():
+        shutil.rmtree(job.output, ignore_errors=True)
     job.output.mkdir(parents=True, exist_ok=True)
     context = Context(job.root, gpu=gpu)
     task.check()

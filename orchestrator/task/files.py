@@ -13,9 +13,10 @@ from pydantic_core import core_schema
 
 from orchestrator.errors import InputError, suggest
 from orchestrator.task.memo import remember
+from orchestrator.task.origin import origin
 
 LARGE_BYTES = 16 << 20
-"""From this size on, a file's digest is kept in the workspace until the file is touched."""
+"""From this size on, a file's digest is kept in the workspace, and the file does not travel with a launch."""
 
 
 class Text(str):
@@ -32,8 +33,11 @@ class Text(str):
 
 def locate(text: str | Path) -> Path:
     """The absolute path that a parameter's text stands for."""
-    base = text.base if isinstance(text, Text) else Path.cwd()
-    return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111 (Path.expanduser raises on `~word`)
+    here, given = origin(), Path(text)
+    if given.parts[:1] == ("~",):
+        given = here.home.joinpath(*given.parts[1:])
+    path = Path(os.path.normpath((text.base if isinstance(text, Text) else here.folder) / given))
+    return here.copies.get(path, path)
 
 
 def _members(path: Path) -> list[Path]:
@@ -72,6 +76,14 @@ def digest_of(path: Path) -> str:
     return hashlib.sha256(os.fsencode(listing)).hexdigest()
 
 
+def size_of(path: Path) -> int:
+    return sum(member.stat().st_size for member in _members(path))
+
+
+def is_small(path: Path) -> bool:
+    return size_of(path) < LARGE_BYTES
+
+
 def stamp_of(path: Path) -> str:
     """Changes whenever the file or folder is written to; much cheaper than its digest."""
     try:
@@ -97,6 +109,8 @@ class File:
             raise InputError("expected a path.")
         path = locate(text)
         try:
+            if origin().submitting and Path(text).is_absolute() and not path.exists():
+                return cls(path, f"on the cluster at {path}", "")
             if not path.exists():
                 near = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""  # noqa: PTH208
                 hint = near if near.startswith("did") else "a relative path in a plan starts at the plan's folder."

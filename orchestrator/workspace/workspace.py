@@ -1,14 +1,17 @@
 """A workspace's folders, its format, and what it remembers between launches."""
 
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.plan.study import Study
-from orchestrator.storage import locked, read_json, write_json
+from orchestrator.storage import locked, read_json, staged_file, staged_folder, write_json
+from orchestrator.task.files import File, digest_of
 from orchestrator.task.keys import digest
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.records import FORMAT, Launch, LaunchedCell
@@ -66,6 +69,20 @@ class Workspace:
 
     def job(self, key: str) -> JobStore:
         return JobStore(self._jobs / key, self._locks / key)
+
+    def freeze(self, file: File) -> File:
+        """A copy of an input that every node can read, and that later edits do not reach."""
+        copy = self.files / file.digest / file.path.name
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with (staged_folder if file.path.is_dir() else staged_file)(copy) as staging:
+                if file.path.is_dir():
+                    shutil.copytree(file.path, staging, copy_function=shutil.copyfile, dirs_exist_ok=True)
+                else:
+                    shutil.copyfile(file.path, staging)
+                if digest_of(staging) != file.digest:
+                    raise InputError(f"{file.path} changed while the launch was starting; run again.")
+        return replace(file, path=copy)
 
     def memo(self) -> dict[str, str]:
         return dict(read_json(self.root / "memo.json") or {})

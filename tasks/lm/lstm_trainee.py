@@ -18,6 +18,7 @@ from tasks.lm.vocabulary import Vocabulary
 from tasks.training.trainee import Batch, Trainee, seed_from
 
 VALIDATION_STREAMS = 16
+COUNTED_AT_ONCE = 1 << 24
 # Merity et al.'s windows: of half the length one time in twenty, and then varied by a normal of this deviation.
 HALF_WINDOWS, WINDOW_DEVIATION, SHORTEST_WINDOW = 0.05, 5, 5
 
@@ -56,8 +57,9 @@ class LstmTrainee(Trainee):
                 "use more text, or make them smaller."
             )
         valid = read_tokens(task.corpus.folder, "valid")
-        return cls(
-            new_lstm(model, vocabulary.size), vocabulary, train, valid, model.context, task.batch_size, task.seed
+        network, parts = new_lstm(model, vocabulary.size), np.array_split(train, 1 + len(train) // COUNTED_AT_ONCE)
+        network.start_from_counts(torch.tensor(sum(np.bincount(part, minlength=vocabulary.size) for part in parts)))
+        return cls(network, vocabulary, train, valid, model.context, task.batch_size, task.seed
         )
 
     def _batches(self, training: bool, generator: np.random.Generator | None) -> list[Batch]:

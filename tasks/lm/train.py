@@ -43,7 +43,12 @@ class Gpt2(Params):
             model = find_model(given["pretrained"], given.get("revision"))
         except InputError as error:
             raise InputError(str(error), field="pretrained") from None
-        config = json.loads(config_of(model).read_bytes())
+        try:
+            config = json.loads(config_of(model).read_bytes())
+        except (OSError, ValueError):
+            raise InputError(
+                "its config.json cannot be read on this machine; make it available here.", field="pretrained"
+            ) from None
         if config.get("model_type") != "gpt2":
             raise InputError(
                 f"this is a {config.get('model_type')} model; name one with GPT-2's architecture.", field="pretrained"

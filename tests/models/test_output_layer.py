@@ -50,6 +50,13 @@ def test_the_split_softmax_is_a_distribution_and_training_uses_it():
     assert model.loss(outputs, torch.arange(100)[:, None])[0].item() == pytest.approx(nats.sum().item())
 
 
+def test_a_fresh_lstm_predicts_the_unigram_distribution():
+    model, counts = lstm(), torch.arange(100).flip(0)
+    model.start_from_counts(counts)
+    nats = model.token_nats(torch.zeros(100, 8, dtype=torch.float64), torch.arange(100))
+    torch.testing.assert_close((-nats).exp().float(), (counts + 1) / 5050)
+
+
 def test_the_lstms_tree_equals_one_text_at_a_time():
     model, queries = lstm().eval(), branching_queries()
     for query, bits in zip(queries, LstmScorer(model).surprisal(queries), strict=True):
