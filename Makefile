@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-gpu check format benchmarks
+.PHONY: install demo test test-gpu test-browser check format benchmarks
 
 install: .venv/installed
 
@@ -21,6 +21,11 @@ test: install
 test-gpu: install
 	$(BIN)/pytest tests/gpu
 
+# Needs Chromium on the PATH.
+test-browser: install
+	$(INSTALL) --editable '.[browser]'
+	$(BIN)/pytest -m browser tests/browser
+
 check: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,6 +33,7 @@ check: install
 	$(BIN)/lint-imports --no-logo
 
 format: install
+	$(BIN)/orchestrator schema > plans/plan.schema.json
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 

@@ -2,6 +2,7 @@
 
 from orchestrator.errors import InputError, JobError, suggest
 from orchestrator.export import write_csv
+from orchestrator.notebook import results
 from orchestrator.storage import staged_file, staged_folder
 from orchestrator.tables import as_text, stack
 from orchestrator.task.base import Params, ShardedTask, Task, TrainingTask, Unkeyed
@@ -32,6 +33,7 @@ __all__ = [
     "locate",
     "made_by",
     "remember",
+    "results",
     "run_task",
     "stack",
     "staged_file",

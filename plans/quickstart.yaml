@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # All three workloads, small enough for a few minutes on two cores.
 name: quickstart
 
@@ -29,16 +30,16 @@ steps:
     task: lm.train
     params:
       corpus: $toy_text
-      model: {kind: gpt2, layers: 1, heads: 2, width: 64, context: 36, dropout: 0}
+      model: {kind: gpt2, layers: 1, heads: 8, width: 64, context: 36, dropout: 0}
       epochs: 1
-      batch_size: 32
-      learning_rate: 4e-3
-      schedule: {kind: cosine, warmup: 20}
-      keep: {steps: [0, 100, 200, 300, 400]}
+      learning_rate: 1e-3
+      betas: [0.9, 0.98]
+      schedule: {warmup: 20}
+      keep: {steps: [0, 250, 500, 750, 1000]}
     resources: {cpus: 1}
   toy_stimuli:
     task: vignettes.build
-    params: {set_sizes: 4, lengths: 4, rotations: 3}
+    params: {set_sizes: 4, lengths: 4, rotations: 3, conditions: [repeat, novel]}
   toy_recall:
     task: vignettes.score
     params: {model: $toy_lm, checkpoint: all, vignettes: $toy_stimuli}

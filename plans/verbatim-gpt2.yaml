@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # Every GPT-2 experiment and control of Armeni, Honey and Linzen (2022).
 # For the paper's own nouns: --set arbitrary=paper-arbitrary --set semantic=paper-semantic (or paths to its files).
 name: verbatim-gpt2

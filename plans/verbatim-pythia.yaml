@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # When in training does verbatim memory appear? Pythia's sizes and checkpoints, by the measure of arXiv 2411.07075.
 # Every cell downloads a checkpoint. To start small: --where size=70m
 name: verbatim-pythia

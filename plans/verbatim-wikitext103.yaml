@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # The five models that Armeni, Honey and Linzen (2022) train on WikiText-103, at their published settings, beside
 # pretrained GPT-2. It needs GPUs; verbatim-wikitext2 is its twin for a laptop.
 name: verbatim-wikitext103

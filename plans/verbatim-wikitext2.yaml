@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # The twin of verbatim-wikitext103 for two CPU cores: far smaller models, on the fifty times smaller WikiText-2.
 name: verbatim-wikitext2
 

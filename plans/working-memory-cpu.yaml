@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # The twin of working-memory-ted for two CPU cores: Portuguese, one seed, the baseline and the paper's best row.
 name: working-memory-cpu
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=plan.schema.json
 # Every row of Sagirova and Burtsev's Tables 1 and 2, for three languages and three seeds, and controls that the
 # paper lacks. It needs GPUs and WordNet (`orchestrator fetch` gets it); working-memory-cpu is its twin for a laptop.
 name: working-memory-ted

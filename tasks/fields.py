@@ -24,6 +24,10 @@ def kind_alone(given: Any) -> Any:
     return {"kind": given} if isinstance(given, str) else given
 
 
+def or_its_kind(model: Any) -> BeforeValidator:
+    return BeforeValidator(kind_alone, json_schema_input_type=str | model)
+
+
 Several = Annotated[list[Item], BeforeValidator(_listed), _OrOne()]
 """A list, which a plan may also give as one value."""
 

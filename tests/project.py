@@ -119,8 +119,12 @@ class Project:
     def start(self, *arguments):
         log = self.folder / f".command-{len(self._started)}.log"
         command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
-        self._started.append(Running(command, self.folder, self.environment, log))
-        return self._started[-1]
+        return self.adopt(Running(command, self.folder, self.environment, log))
+
+    def adopt(self, running):
+        """Have its processes end with the test."""
+        self._started.append(running)
+        return running
 
     def cli(self, *arguments, code=0):
         return self.start(*arguments).finish(code)

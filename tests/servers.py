@@ -20,8 +20,8 @@ NODE = """
 import signal
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-ports = dict(min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0)
-node = Node(RayParams(node_ip_address="127.0.0.1", object_store_memory=10**8, no_monitor=True, **ports, **{}), head=False)
+ports = dict(min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0, no_monitor=True)
+node = Node(RayParams(node_ip_address="127.0.0.1", object_store_memory=10**8, **ports, **{}), head=False)
 print("will now block")
 signal.pause()
 """

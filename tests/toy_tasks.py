@@ -25,7 +25,11 @@ def work(what):
     if (JOURNAL / f"crash {what}").exists():
         note(f"crashed {what}")
         os._exit(1)
+    if (JOURNAL / f"fill {what}").exists():
+        Path("/dev/full").write_text(what)
     note(what)
+    if (JOURNAL / "slow").exists():
+        time.sleep(0.3)
 
 
 class Shape(Params):
@@ -64,7 +68,18 @@ class Powers(ShardedTask, name="toy.powers", tables=["powers"]):
 
     def run_shard(self, model, shard, context):
         work(f"shard {shard}^{model}")
-        return {"powers": [{"n": shard, "power": shard**model}]}
+        return {"powers": [{"n": shard, "power": shard**model % 1009}]}
+
+
+class Secret(Task, name="toy.secret"):
+    def run(self, context):
+        context.save(
+            "secret",
+            {
+                "reversed": [os.environ["HF_TOKEN"][::-1]],
+                "others": [sum("MLFLOW_TRACKING" in name for name in os.environ)],
+            },
+        )
 
 
 class Total(Task, name="toy.total", tables=["total"]):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.bundle import PAD, open_bundle
-from orchestrator.cli import inspect, run, submit, translate
+from orchestrator.cli import describe, gc, inspect, run, submit, translate
 from orchestrator.cli.output import complain
 from orchestrator.errors import InputError, JobError
 from orchestrator.signals import INTERRUPTED
@@ -29,6 +29,10 @@ for command in (
     submit.follow,
     submit.stop,
     translate.translate,
+    gc.gc,
+    describe.init,
+    describe.tasks,
+    describe.schema,
 ):
     app.command()(command)
 

@@ -10,12 +10,13 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.output import complain, count, print_rows, print_table, say, some
+from orchestrator.cli.output import complain, count, duration, print_rows, print_table, say, some
 from orchestrator.collect import results_of
 from orchestrator.errors import JobError
 from orchestrator.export import export
 from orchestrator.loading import load
 from orchestrator.tracking.store import Store
+from orchestrator.workspace.estimate import remaining
 from orchestrator.workspace.reasons import Reasons
 from orchestrator.workspace.workspace import Workspace
 
@@ -53,6 +54,10 @@ def status(
     )
     states = Counter(standing.state for standing in standings.values())
     say(f"\n{count(len(standings), 'job')}: {', '.join(f'{number:,} {state}' for state, number in states.items())}.")
+    if (left := remaining(loaded.study, standings)).seconds:
+        at_once = max(1, states["running"])
+        unknown = f", and {count(left.unknown, 'job')} of steps that have not finished one yet" if left.unknown else ""
+        say(f"About {duration(left.seconds / at_once)} to go at {count(at_once, 'job')} at a time{unknown}.")
 
 
 def results(

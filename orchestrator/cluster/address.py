@@ -25,9 +25,13 @@ def require_listening(address: str) -> None:
     except OSError as error:
         raise InputError(
             f"no Ray cluster answers at {address} ({error.strerror or 'timed out'}); "
-            "check the address and that its head is up.") from None
+            "check the address and that its head is up."
+        ) from None
     if is_web:
-        raise InputError(f"{address} is a web server, such as Ray's dashboard; `run` takes the head's own port (usually 6379), and `submit` takes http://{address}.")
+        raise InputError(
+            f"{address} is a web server, such as Ray's dashboard; "
+            f"`run` takes the head's own port (usually 6379), and `submit` takes http://{address}."
+        )
 
 
 def _answers_http(connection: socket.socket) -> bool:

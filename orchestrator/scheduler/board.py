@@ -157,7 +157,9 @@ class Board:
             manifest = Manifest(
                 identity=opened.job.identity,
                 attempt=opened.attempt,
-                files=sorted(str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()),
+                files=sorted(
+                    str(path.relative_to(output)) for path in output.rglob("*") if path.is_file() or path.is_symlink()
+                ),
                 finished=time.time(),
                 resources=asdict(self.requests[opened.job.key]),
                 hardware=opened.hardware,

@@ -42,6 +42,11 @@ class JobFolder:
     def stop(self) -> Path:
         return self.root / "stop"
 
+    @property
+    def replaced(self) -> Path:
+        """Its manifest, once a newer result has taken its place."""
+        return self.root / "replaced.json"
+
     def latest_checkpoint(self) -> Path | None:
         # A checkpoint gets its number by a rename, so one that has a number is whole.
         return max(self.checkpoints.glob("[0-9]*"), default=None)

@@ -100,4 +100,5 @@ class RunView:
     def artifacts(self) -> list[Path]:
         """The result's loose files and figures. Other folders hold weights and tokens, which stay in the workspace."""
         names = self.result.files if self.result else []
-        return [self.folder.output / name for name in names if "/" not in name or name.startswith("figures/")]
+        paths = (self.folder.output / name for name in names if "/" not in name or name.startswith("figures/"))
+        return [path for path in paths if path.is_file()]

@@ -81,6 +81,8 @@ class JobStore:
 
     def commit(self, manifest: Manifest) -> None:
         """The result that this replaces stays until `gc`, since another launch may be reading it."""
+        if (old := Manifest.read(self.root / "manifest.json")) and self.folder(old.attempt).root.is_dir():
+            old.write(self.folder(old.attempt).replaced)
         manifest.write(self.root / "manifest.json")
         (self.root / "attempt.json").unlink(missing_ok=True)
         folder = self.folder(manifest.attempt)

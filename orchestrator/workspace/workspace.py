@@ -13,6 +13,7 @@ from orchestrator.plan.study import Study
 from orchestrator.storage import locked, read_json, staged_file, staged_folder, write_json
 from orchestrator.task.files import File, digest_of
 from orchestrator.task.keys import digest
+from orchestrator.task.origin import origin
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.records import FORMAT, Launch, LaunchedCell
 
@@ -103,8 +104,9 @@ class Workspace:
             time=time.time(),
             cells=[LaunchedCell(step=cell.step, axes=cell.axes, key=cell.key) for cell in study.cells],
         )
-        # Two files may hold plans of one name, and each needs its own record.
-        name = digest([plan.name, plan.path.name, sorted(plan.overrides), sorted(plan.where)])
+        # Plans of one name may differ by their files, and equal overrides by the folder in which their paths start.
+        start = str(origin().folder) if plan.overrides else None
+        name = digest([plan.name, str(plan.path), plan.overrides, sorted(plan.where), start])
         launch.write(self.root / "launches" / f"{name}.json")
 
     def launches(self) -> dict[Path, Launch]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
 
 from orchestrator import Context, File, FileOrFolder, InputError, Params, Task, Unkeyed
-from tasks.fields import Several, kind_alone
+from tasks.fields import Several, or_its_kind
 from tasks.lm import wikitext
 from tasks.lm.generated import generated_lines
 from tasks.lm.hub import HubModel, find_model
@@ -65,9 +65,7 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
     """Text to validate on. Without it a training has no best weights, only last ones."""
     test: Several[File] = []
     """Text for `lm.perplexity`."""
-    tokenizer: Annotated[TokenizerChoice, BeforeValidator(kind_alone, json_schema_input_type=str | TokenizerChoice)] = (
-        TokenizerChoice()
-    )
+    tokenizer: Annotated[TokenizerChoice, or_its_kind(TokenizerChoice)] = TokenizerChoice()
     """How text is cut into tokens."""
     max_tokens: PositiveInt | None = None
     """Keep only the beginning of the training split."""

@@ -59,8 +59,7 @@ class LstmTrainee(Trainee):
         valid = read_tokens(task.corpus.folder, "valid")
         network, parts = new_lstm(model, vocabulary.size), np.array_split(train, 1 + len(train) // COUNTED_AT_ONCE)
         network.start_from_counts(torch.tensor(sum(np.bincount(part, minlength=vocabulary.size) for part in parts)))
-        return cls(network, vocabulary, train, valid, model.context, task.batch_size, task.seed
-        )
+        return cls(network, vocabulary, train, valid, model.context, task.batch_size, task.seed)
 
     def _batches(self, training: bool, generator: np.random.Generator | None) -> list[Batch]:
         """An example is the position at which a stream starts. Fewer tokens than streams are left over at the end."""

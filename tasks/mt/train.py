@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from orchestrator import Context, Input, InputError, Params, TrainingTask, made_by
-from tasks.fields import Probability
+from tasks.fields import Probability, or_its_kind
 from tasks.mt.corpus import Corpus
-from tasks.training.settings import Schedule, ScheduleOrKind, Training
+from tasks.training.settings import Schedule, ScheduleKind, Training
 
 
 class Model(Params):
@@ -34,6 +34,13 @@ class Model(Params):
                 f"{self.heads} heads do not divide the width {self.width}; change one of them.", field="heads"
             )
         return self
+
+
+class WarmedSchedule(Schedule):
+    kind: ScheduleKind = "inverse-sqrt"
+    """After the warm-up the rate falls with the root of the step, stays, falls to 0 along a cosine, or drops."""
+    warmup: NonNegativeInt = 4000
+    """Steps over which the rate rises to `learning_rate`."""
 
 
 class WriteSchedule(Params):
@@ -77,7 +84,7 @@ class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history
     """Sentence pairs in a step, over all workers."""
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
     """Adam's rate at the end of the warm-up. By default (width × warm-up) ** -0.5."""
-    schedule: ScheduleOrKind = Schedule(kind="inverse-sqrt", warmup=4000)
+    schedule: Annotated[WarmedSchedule, or_its_kind(WarmedSchedule)] = WarmedSchedule()
     """How the rate changes."""
     betas: Annotated[list[Probability], Field(min_length=2, max_length=2)] = [0.9, 0.98]
     """Adam's two decay rates."""

@@ -4,7 +4,6 @@ import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,13 +13,14 @@ from pydantic import (
 )
 
 from orchestrator import Input, InputError, Params, Unkeyed, fingerprint
-from tasks.fields import Probability, Seed, Several, kind_alone
+from tasks.fields import Probability, Seed, Several, or_its_kind
 
+ScheduleKind = Literal["constant", "inverse-sqrt", "cosine", "steps"]
 NOT_INHERITED = ("continue_from", "epochs", "max_steps", "keep")
 
 
 class Schedule(Params):
-    kind: Literal["constant", "inverse-sqrt", "cosine", "steps"] = "constant"
+    kind: ScheduleKind = "constant"
     """After the warm-up the rate stays, falls with the root of the step, falls to 0 along a cosine, or drops."""
     warmup: NonNegativeInt = 0
     """Steps over which the rate rises to `learning_rate`."""
@@ -47,9 +47,6 @@ class Schedule(Params):
         return self.factor ** sum(epochs_over >= epoch for epoch in self.epochs)
 
 
-ScheduleOrKind = Annotated[Schedule, BeforeValidator(kind_alone, json_schema_input_type=str | Schedule)]
-
-
 class Keep(Params):
     steps: Several[NonNegativeInt] = []
     """Keep the weights after these steps; 0 is the initialised model."""
@@ -73,7 +70,7 @@ class Training(Params):
     """With bfloat16, products are computed in it while the weights stay in float32."""
     learning_rate: PositiveFloat = 3e-4
     """Adam's rate at the end of the warm-up."""
-    schedule: ScheduleOrKind = Schedule()
+    schedule: Annotated[Schedule, or_its_kind(Schedule)] = Schedule()
     """How the rate changes."""
     betas: Annotated[list[Probability], Field(min_length=2, max_length=2)] = [0.9, 0.999]
     """Adam's two decay rates."""

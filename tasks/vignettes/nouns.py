@@ -1,5 +1,6 @@
 """Pools of noun sets: the project's own, the paper's, and a user's."""
 
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -85,17 +86,22 @@ def _grid(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def _has_header(path: Path, column: str) -> bool:
-    """`word` is also a noun. It is a header on the first row, or below a title that is narrower than the table."""
-    if format_of(path) in (".parquet", ".jsonl", ".ndjson", ".json"):
+    """`word` is itself a likely noun, so it names a column only where nothing else would make sense."""
+    if column.startswith("noun") or format_of(path) in (".parquet", ".jsonl", ".ndjson", ".json"):
         return True
-    rows = [[cell.strip().lower() for cell in cells if cell.strip()] for _, cells in _grid(path)]
+    grid = _grid(path)
+    rows = [[cell.strip().lower() for cell in cells if cell.strip()] for _, cells in grid]
     at = next((index for index, cells in enumerate(rows) if column in cells), 0)
     if len(rows[at]) == 1:
-        return all(len(cells[0].split()) > 1 for cells in rows[:at])
-    is_set_of_nouns = (
-        all(cell.replace(" ", "").isalpha() for cells in rows[at + 1 :] for cell in cells) and rows[at][0] != column
+        return at == 0
+    if any(len(cells) > 1 for cells in rows[:at]):
+        return False
+    if all(any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells) for cells in rows[at + 1 :]):
+        return True
+    raise InputError(
+        f"{path}:{grid[at][0]}: '{column}' could be a noun or a column's name; "
+        "call the column noun, or move this set further down."
     )
-    return all(len(cells) < len(rows[at]) for cells in rows[:at]) and not is_set_of_nouns
 
 
 def _without_header(path: Path) -> list[list[str]]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from orchestrator import Context, Input, InputError, Params, ShardedTask, with_table
-from tasks.fields import Seed, Several, Where, kind_alone
+from tasks.fields import Seed, Several, Where, or_its_kind
 from tasks.lm.source import ModelChoice
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Score(
     """Score only the vignettes with these values, as in {set_size: 10, condition: [repeat, novel]}."""
     by: Several[str] | None = None
     """The columns that `summary` groups by. By default the paper's factors, and your columns that have few values."""
-    ablation: Annotated[Ablation, BeforeValidator(kind_alone, json_schema_input_type=str | Ablation)] | None = None
+    ablation: Annotated[Ablation, or_its_kind(Ablation)] | None = None
     """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
 
     def model_key(self) -> Any:

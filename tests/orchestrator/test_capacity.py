@@ -6,6 +6,9 @@ from orchestrator import InputError, TrainingTask
 from orchestrator.plan.resources import Resources
 from orchestrator.scheduler.capacity import Capacity, Node, Request
 from orchestrator.scheduler.requests import request_for
+from orchestrator.scheduler.work import Site
+from orchestrator.scheduler.worker import library_versions, problem_with_node
+from orchestrator.workspace.workspace import Workspace
 from tests.toy_tasks import Numbers, Powers
 
 LAPTOP = [Node("a", 2, 0, 8e9)]
@@ -71,3 +74,21 @@ def test_a_node_that_joins_is_used_and_one_that_leaves_is_not():
     capacity.reset(LAPTOP)
     capacity.give_back(second)
     assert capacity.take(Request(1)) is None
+
+
+def test_a_node_that_cannot_see_the_workspace_or_its_locks_is_named(tmp_path):
+    workspace = Workspace(tmp_path / "workspace")
+    site = Site(workspace.lock, library_versions())
+    assert "cannot see the workspace" in problem_with_node(site)
+    with workspace.in_use():
+        assert problem_with_node(site) is None
+    assert "cannot share locks" in problem_with_node(site)
+
+
+def test_a_private_ray_keeps_to_a_batch_jobs_allocation(monkeypatch):
+    from orchestrator.cluster.session import OBJECT_STORE_BYTES, _allocation
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name, value in {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "4096"}.items():
+        monkeypatch.setenv(name, value)
+    assert _allocation() == {"num_cpus": 1, "num_gpus": 0, "_memory": (4 << 30) - OBJECT_STORE_BYTES}

@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator import InputError
+
 PLAN = """
 matrix:
   size: {small: {count: 2}, large: {count: 3}}
@@ -68,3 +70,21 @@ def test_a_task_of_ones_own_is_keyed_by_its_code_and_not_its_comments(project, n
     assert new_jobs() == []
     toys.write_text(toys.read_text().replace("shard**model", "shard**model + 1"))
     assert len(new_jobs()) == 7
+
+
+def test_a_task_is_keyed_by_the_included_files_that_it_imports(project):
+    def key(helper, other="x = 1", version=""):
+        project.write("my_helper.py", helper)
+        project.write("my_other.py", other)
+        project.write(
+            "tasks.py",
+            f"from orchestrator import Task\nfrom my_helper import n\nclass A(Task, name='a'{version}):\n  def "
+            "run(self, context): n",
+        )
+        project.write("own.yaml", "include: [my_helper.py, my_other.py, tasks.py]\nsteps: {a: {task: a}}")
+        return next(iter(project.load(plan="own.yaml").study.jobs))
+
+    assert key("n = 1") == key("n = 1  # one", other="x = 2") != key("n = 2")
+    assert key("n = 1", version=", version=1") == key("n = 2", version=", version=1")
+    with pytest.raises(InputError, match=r"my_helper\.py:2: ZeroDivisionError"):
+        key("\nn = 1\n1 / 0")

@@ -91,6 +91,10 @@ def test_schedules():
 
 def test_the_translators_default_rate_is_the_papers(trainings):
     task = type(trainings.task("translator")).model_validate({"corpus": trainings.pairs})
+    assert (
+        type(task).model_validate({"corpus": trainings.pairs, "schedule": {"warmup": 9}}).schedule.kind
+        == "inverse-sqrt"
+    )
     for step in (1, 100, 4000, 9000):
         assert task.peak_rate() * task.schedule.scale(step, 0, 0) == pytest.approx(
             128**-0.5 * min(step**-0.5, step * 4000**-1.5)

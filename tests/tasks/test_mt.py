@@ -30,7 +30,7 @@ def models(tmp_path_factory):
     settings = {
         "model": {"layers": 1, "heads": 2, "width": 32, "feed_forward": 48},
         "learning_rate": 0.01,
-        "schedule": {"warmup": 10},
+        "schedule": {"kind": "constant", "warmup": 10},
     }
     plain = run_task(Train.model_validate({"corpus": corpus, "epochs": 3, **settings}), folder)
     memory = {"size": 2, "schedule": {"after": 1, "every": 1}}

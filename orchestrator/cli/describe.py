@@ -1,0 +1,100 @@
+"""The commands that help to write a plan."""
+
+import inspect
+import json
+import shutil
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from orchestrator.cli.output import print_rows, say
+from orchestrator.errors import InputError, suggest
+from orchestrator.plan.problems import models_in
+from orchestrator.plan.reader import SHIPPED, find_plan, read_plan, shipped_plans
+from orchestrator.plan.schema import FILE, TITLE, plan_schema
+from orchestrator.tables import as_text
+from orchestrator.task.registry import Registry
+
+WithPlan = Annotated[str | None, typer.Option("--plan", metavar="PLAN", help="Also the tasks that this plan includes.")]
+
+
+def _registry(plan: str | None) -> Registry:
+    return read_plan(find_plan(plan)).registry if plan else Registry()
+
+
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A shipped plan.", autocompletion=shipped_plans)],
+    output: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default NAME.yaml.")] = None,
+) -> None:
+    """Copy a shipped plan, and the schema that editors check it against."""
+    if name not in shipped_plans():
+        raise InputError(f"no shipped plan is called '{name}'; {suggest(name, shipped_plans())}")
+    output = output or Path(f"{name}.yaml")
+    if output.exists():
+        raise InputError(f"{output} exists already; name another file, as in `orchestrator init {name} mine.yaml`.")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        # Under another file name it is another study, which gets an MLflow experiment of its own.
+        text = (SHIPPED / f"{name}.yaml").read_text(encoding="utf-8")
+        output.write_text(text if output.stem == name else text.replace(f"\nname: {name}\n", "\n"), encoding="utf-8")
+        if not (beside := output.with_name(FILE)).exists() or TITLE in beside.read_text(
+            encoding="utf-8", errors="replace"
+        ):
+            shutil.copyfile(SHIPPED / FILE, beside)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}.") from None
+    say(f"Wrote {output}. Edit it, then: orchestrator run {output}")
+
+
+def schema(plan: WithPlan = None) -> None:
+    """Print the JSON Schema of plans, for editors."""
+    print(json.dumps(plan_schema(_registry(plan)), sort_keys=True, separators=(",", ":")))
+
+
+def tasks(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A task to describe.")] = None,
+    plan: WithPlan = None,
+) -> None:
+    """List the tasks, or describe one with its parameters."""
+    registry = _registry(plan)
+    if name is None:
+        print_rows(
+            ["task", "what it does"],
+            [[each, (registry.find(each).__doc__ or "").strip().partition("\n")[0]] for each in registry.names()],
+        )
+        say(f"\n`orchestrator tasks NAME` describes one. Shipped plans: {', '.join(shipped_plans())}.")
+        return
+    task = registry.find(name)
+    say(f"{name}: {inspect.cleandoc(task.__doc__ or '')}")
+    if task.__task__.tables:
+        say(f"Tables: {', '.join(task.__task__.tables)}")
+    say("\n" + "\n".join(_parameters(task, "")))
+
+
+def _choices(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for argument in get_args(annotation) for choice in _choices(argument)]
+
+
+def _parameters(model: type[BaseModel], indent: str) -> Iterator[str]:
+    for name, field in sorted(model.model_fields.items(), key=lambda item: not item[1].is_required()):
+        default, choices = field.get_default(call_default_factory=True), _choices(field.annotation)
+        line = f"{indent}{name}" + (
+            ""
+            if field.is_required() or isinstance(default, BaseModel)
+            else f" = {as_text(to_jsonable_python(default))}"
+        )
+        yield line + (f"  ({' | '.join(map(as_text, choices))})" if len(choices) > 1 else "")
+        yield from textwrap.wrap(
+            field.description or "", 100, initial_indent=f"{indent}    ", subsequent_indent=f"{indent}    "
+        )
+        for inner in dict.fromkeys(models_in(field.annotation)):
+            # One that repeats the outer fields adds nothing, and an undocumented one is not for plans to write.
+            if not issubclass(model, inner) and any(each.description for each in inner.model_fields.values()):
+                yield from _parameters(inner, f"{indent}    ")

@@ -1,0 +1,96 @@
+"""Finds what no plan's latest launch needs. Only files that the product wrote are ever named."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.storage import STAGING
+from orchestrator.task.files import digest_of
+from orchestrator.task.folder import JobFolder
+from orchestrator.workspace.jobs import JobStore
+from orchestrator.workspace.records import Launch, Manifest
+from orchestrator.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Garbage:
+    folder: Path
+    what: str
+    files: list[Path]
+
+    def size(self) -> int:
+        return sum(file.lstat().st_size for file in self.files)
+
+    def delete(self) -> None:
+        """The files go in order, manifest first. A folder stays if it holds something of the user's."""
+        for file in self.files:
+            file.unlink(missing_ok=True)
+        for folder, _, _ in os.walk(self.folder, topdown=False):
+            with suppress(OSError):
+                Path(folder).rmdir()
+
+
+def _under(path: Path) -> list[Path]:
+    """Files and links. Links are not followed."""
+    if path.is_symlink() or path.is_file():
+        return [path]
+    return [each for child in path.iterdir() for each in _under(child)] if path.is_dir() else []
+
+
+def _folders(parent: Path, digits: int) -> Iterator[Path]:
+    found = (path for path in sorted(parent.glob("*")) if re.fullmatch(f"[0-9a-f]{{{digits}}}", path.name))
+    return (path for path in found if path.is_dir() and not path.is_symlink())
+
+
+def _attempt_files(folder: JobFolder, current: Manifest | None) -> list[Path]:
+    manifest = current if current and current.attempt.id == folder.root.name else Manifest.read(folder.replaced)
+    output = [folder.output] if manifest is None else [folder.output / name for name in manifest.files]
+    own = [folder.shards, folder.checkpoints, folder.scratch, folder.log, folder.metrics, folder.progress, folder.stop]
+    files = [
+        file for path in [*output, *own, *folder.root.glob(f"{STAGING}*"), folder.replaced] for file in _under(path)
+    ]
+    return [file for file in files if file.parent.resolve().is_relative_to(folder.root)]
+
+
+def _of_job(store: JobStore, needed: bool) -> Iterator[Garbage]:
+    manifest, unfinished = Manifest.read(store.root / "manifest.json"), store.unfinished()
+    attempts = {folder: _attempt_files(JobFolder(folder), manifest) for folder in _folders(store.root, 12)}
+    if needed:
+        live = {attempt.id for attempt in (manifest and manifest.attempt, unfinished) if attempt}
+        yield from (
+            Garbage(folder, "a result that was redone", files)
+            for folder, files in attempts.items()
+            if folder.name not in live and JobFolder(folder).replaced.exists()
+        )
+        return
+    if manifest is None and not (store.root / "attempt.json").exists():  # Only a user's files can be left here.
+        attempts = {folder: files for folder, files in attempts.items() if JobFolder(folder).replaced.exists()}
+    records = [file for path in (store.root / "manifest.json", store.root / "attempt.json") for file in _under(path)]
+    if files := records + [file for each in attempts.values() for file in each]:
+        yield Garbage(
+            store.root, manifest.identity["task"] if manifest else "an unfinished job", files + _under(store.lock)
+        )
+
+
+def find_garbage(workspace: Workspace, forgotten: Collection[Path]) -> list[Garbage]:
+    """`forgotten` are records of launches, whose needs no longer count."""
+    needed: set[str] = set()
+    for path in set((workspace.root / "launches").glob("[!.]*.json")) - set(forgotten):
+        if (launch := Launch.read(path)) is None:
+            raise InputError(
+                f"{path} is damaged, so it is unknown what that plan needs; run the plan again, or delete this file."
+            )
+        needed.update(cell.key for cell in launch.cells)
+    garbage = [
+        each
+        for job in _folders(workspace.root / "jobs", 24)
+        for each in _of_job(workspace.job(job.name), job.name in needed)
+    ]
+    for folder in _folders(workspace.files, 64):  # A launch on a cluster copies these anew.
+        copies = [file for copy in folder.iterdir() if digest_of(copy) == folder.name for file in _under(copy)]
+        garbage += [Garbage(folder, "a copy of an input file", copies)] * bool(copies)
+    return garbage

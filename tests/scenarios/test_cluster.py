@@ -1,0 +1,152 @@
+"""Launches on a real cluster of two nodes, each with one CPU and one logical GPU."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from tests.faults import run_with_faults
+from tests.project import wait_until
+from tests.servers import Cluster, free_port
+from tests.trainings import MODELS, write_text
+
+WORKLOADS = f"""
+steps:
+  text: {{task: lm.corpus, params: {{train: text.txt, tokenizer: word}}}}
+  lm: {{task: lm.train, params: {{corpus: $text, model: {MODELS["awd-lstm"]}, epochs: 1}}, resources: {{gpus: 0.5}}}}
+  stimuli: {{task: vignettes.build, params: {{set_sizes: 2, lengths: 4, sets: 2}}}}
+  recall: {{task: vignettes.score, params: {{model: $lm, vignettes: $stimuli}}, resources: {{accelerator: T4}}}}
+  pairs: {{task: mt.corpus, params: {{source: generated, max_pairs: 40}}}}
+  mt:
+    task: mt.train
+    params: {{corpus: $pairs, model: {MODELS["translator"]}, epochs: 1}}
+    resources: {{workers: 2}}
+  evaluate: {{task: mt.evaluate, params: {{model: $mt}}}}
+  secret: {{task: toy.secret}}
+  late: {{task: toy.numbers, params: {{source: start.txt}}}}
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(dashboard=True) as started:
+        started.add_node(resources={"accelerator_type:T4": 1})
+        started.add_node()
+        yield started
+        assert not (started.folder / "outside.txt").exists()
+
+
+@pytest.fixture(autouse=True)
+def with_token(project, cluster):
+    project.environment |= cluster.client_environment
+
+
+def test_a_submitted_plan_finishes_on_both_nodes_without_its_submitter(project, cluster):
+    secrets = {"HF_TOKEN": "hf_sesame", "MLFLOW_TRACKING_PASSWORD": "open_sesame"}
+    project.environment |= secrets
+    write_text(project.folder / "text.txt", "train", 600)
+    start, gate = project.write("start.txt", "5"), project.write("gate numbers 3", "")
+    project.plan(WORKLOADS)
+    output = project.cli("submit", "plan.yaml", "--address", cluster.url, "--workspace", project.workspace)
+    (launch,) = re.findall(r"Submitted as (\S+)\.", output)
+    # What it reads was frozen when it was submitted.
+    originals = {path: path.read_text() for path in (start, project.folder / "toys.py", project.folder / "plan.yaml")}
+    for path in [*originals, gate]:
+        path.unlink()
+    assert "Finished 9 jobs" in project.cli("follow", launch, "--address", cluster.address)
+    for path, text in originals.items():
+        path.write_text(text)
+
+    assert project.table("late")["n"].to_pylist() == [5, 6, 7]
+    assert project.table("secret").to_pydict() == {"reversed": ["emases_fh"], "others": [0]}
+    loaded = project.load()
+    places = {cell.step: loaded.standings[cell.key].result.hardware for cell in loaded.study.cells}
+    assert len({place["node"] for place in places["mt"]}) == 2
+    for step, hardware in places.items():
+        expected = ["0"] * (step in ("lm", "recall", "mt", "evaluate"))
+        assert all((place["gpu_ids"], place["visible_gpus"]) == (expected, "".join(expected)) for place in hardware)
+    assert {run.info.status for run in project.runs().values()} == {"FINISHED"}
+    for path in [
+        *project.workspace.rglob("*"),
+        *cluster.folder.glob("session_2*/logs/**/*"),
+        *cluster.folder.glob("session_2*/**/submitted.json"),
+    ]:
+        assert not path.is_file() or not re.search(
+            f"sesame|{cluster.client_environment['RAY_AUTH_TOKEN']}".encode(), path.read_bytes()
+        ), path
+
+
+def test_a_stopped_training_goes_on_from_the_step_that_it_reached(project, cluster):
+    project.plan(f"""
+        steps:
+          text: {{task: lm.corpus, params: {{source: generated, tokenizer: word}}}}
+          lm: {{task: lm.train, params: {{corpus: $text, model: {MODELS["awd-lstm"]}, batch_size: 1}}}}
+    """)
+
+    def wait_for_step(step):
+        return wait_until(
+            lambda: (
+                (folder := list(project.load().standings.values())[1].folder)
+                and [each for each in folder.read_metrics()[0] if each["step"] >= step]
+            )
+        )
+
+    output = project.cli("submit", "plan.yaml", "--address", cluster.url, "--workspace", project.workspace)
+    wait_for_step(20)
+    output = project.cli("stop", re.findall(r"Submitted as (\S+)\.", output)[0], "--address", cluster.url)
+    (saved,) = map(int, re.findall(r"interrupted lm: with a checkpoint at step (\d+)", output))
+    assert wait_for_step(20)[-1]["step"] == saved // 10 * 10
+
+    running = project.start("run", "plan.yaml", "--address", cluster.address)
+    wait_for_step(saved + 10)
+    os.kill(running.process.pid, signal.SIGUSR1)
+    assert "with a checkpoint" in running.finish(75)
+    assert f"Resuming after step {saved} " in project.cli("logs", "plan.yaml", "lm")
+    assert project.runs()["lm"].info.status == "KILLED"
+    wait_until(lambda: cluster.ask("[ray.available_resources().get(name) for name in ('CPU', 'GPU')]") == "[2.0, 2.0]")
+
+
+def test_what_cannot_work_is_refused_before_any_work(project, cluster):
+    project.plan("steps: {numbers: {task: toy.numbers}}")
+
+    def refusal(command, address, *arguments):
+        return project.cli(
+            command, "plan.yaml", "--address", address, "--workspace", project.workspace, *arguments, code=2
+        ).splitlines()[-1]
+
+    assert "no Ray cluster answers" in refusal("run", f"127.0.0.1:{free_port()}")
+    assert "is a web server" in refusal("run", f"127.0.0.1:{cluster.dashboard_port}")
+    assert "but the cluster has" in refusal("submit", cluster.url, "--set", "numbers.resources.gpus=2")
+    assert "absolute path" in refusal("submit", cluster.url, "--workspace", "here")
+
+    project.write("other/sacrebleu-0.1.dist-info/METADATA", "Name: sacrebleu\nVersion: 0.1\n")
+    node = cluster.add_node(PYTHONPATH=f"{cluster.folder}:{project.folder / 'other'}")
+    assert "has sacrebleu 0.1, and the driver" in refusal("run", cluster.address)
+    cluster.kill_node(node)
+
+    project.environment["RAY_AUTH_TOKEN"] = "wrong"
+    assert "does not accept this token" in refusal("run", cluster.address)
+    assert "does not accept this token" in refusal("submit", cluster.url)
+    assert project.journal() == []
+
+
+def test_two_launches_share_their_jobs_and_a_full_disk_damages_nothing(project, cluster):
+    project.plan("matrix: {count: [1, 2, 3]}\nsteps: {numbers: {task: toy.numbers, params: {count: $count}}}")
+    gate, full = project.write("gate numbers 1", ""), project.write("fill numbers 4", "")
+    one = project.start("run", "plan.yaml", "--address", cluster.address)
+    one.until(lambda: any(what == "waiting numbers 1" for what, _ in project.journal()))
+    other = project.start("run", "plan.yaml", "--address", cluster.address, "--set", "count=[1, 2, 3, 4]")
+    other.until(lambda: "another launch is running it" in other.output)
+    gate.unlink()
+    one.finish()
+    assert "numbers count=4: the disk is full" in other.finish(1)
+    assert sorted(project.done()) == ["numbers 1", "numbers 2", "numbers 3"]
+    assert sorted(run.info.status for run in project.runs().values()) == ["FAILED", "FINISHED", "FINISHED", "FINISHED"]
+    full.unlink()
+    assert project.table("numbers").num_rows == 6
+
+
+def test_random_faults_change_nothing(project, cluster):
+    struck = run_with_faults(project, cluster, faults=4, seed=1, counts=list(range(5, 17)))
+    assert struck.total() == 4
