@@ -69,7 +69,7 @@ def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[s
         (folder / copy).parent.mkdir(parents=True)
         (shutil.copytree if Path(path).is_dir() else shutil.copyfile)(path, folder / copy)
 
-    # Ray logs a job's environment and keeps its upload on every node. Each gets one half of a one-time pad, so
+    # Ray logs a job's environment and keeps its upload on the head. Each gets one half of a one-time pad, so
     # that neither gives a secret away.
     given = present([*WORKER_SECRETS, *DRIVER_SECRETS]) | (
         {"MLFLOW_TRACKING_URI": tracking_uri} if tracking_uri else {}

@@ -1,5 +1,6 @@
 """Starts a private Ray instance, or joins a cluster. Ray is imported only after its environment is set."""
 
+import json
 import logging
 import os
 import secrets
@@ -16,6 +17,7 @@ import psutil
 from orchestrator.bundle import copy_code
 from orchestrator.cluster.address import refusal, require_listening
 from orchestrator.errors import InputError
+from orchestrator.task.origin import origin
 from orchestrator.task.registry import ROOT
 
 OBJECT_STORE_BYTES = 256 << 20
@@ -35,7 +37,6 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 def prepare_environment() -> None:
     """Must run before `import ray`."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "error")
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 
 
@@ -125,6 +126,8 @@ def joined(address: str) -> Iterator[None]:
     import ray
 
     _silence_cluster_errors()
+    if origin().copies:
+        _keep_bundle_on_head()
     with tempfile.TemporaryDirectory() as folder:
         code = [str(package) for package in copy_code(Path(folder))]
         try:
@@ -136,6 +139,15 @@ def joined(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _keep_bundle_on_head() -> None:
+    """Ray would hand a submitted launch's files and environment to every worker, and they need neither.
+
+    Where nodes share a disk, each would also unpack them anew over the folder that the driver is running from.
+    """
+    name = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+    os.environ[name] = json.dumps(json.loads(os.environ[name]) | {"runtime_env": {}})
 
 
 def _job_config() -> Any:
