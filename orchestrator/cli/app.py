@@ -1,6 +1,7 @@
 """The command's entry point: its subcommands, and what becomes of errors."""
 
 import errno
+import io
 import os
 import sys
 from contextlib import nullcontext
@@ -54,6 +55,8 @@ def about(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with coming_from(open_bundle()) if PAD in os.environ else nullcontext():
             app(prog_name="orchestrator")

@@ -12,7 +12,7 @@ from tasks.lm import wikitext
 from tasks.lm.generated import generated_lines
 from tasks.lm.hub import HubModel, find_model
 from tasks.readers.table import MissingColumns, json_lines, parquet_records
-from tasks.readers.text import format_of, lines
+from tasks.readers.text import composed, format_of, lines
 
 SPLITS = ("train", "valid", "test")
 BPE_SIZE = 8192
@@ -130,4 +130,4 @@ def _text_of(path: Path) -> Iterator[str]:
         )
         if len(texts) != 1 or not isinstance(texts[0], str | None):
             raise MissingColumns(f"{path}:{number}: no column text that holds text; the table needs one.")
-        yield from (line.rstrip() for line in (texts[0] or "").removesuffix("\n").split("\n"))
+        yield from (line.rstrip() for line in composed(texts[0] or "").removesuffix("\n").split("\n"))

@@ -14,6 +14,7 @@ from models.translation.tokens import END, SPECIALS, START
 from orchestrator import Context, InputError
 from tasks.bpe import fit_bpe
 from tasks.mt.corpus import Corpus
+from tasks.readers.text import composed
 
 LONGEST_SENTENCE = 1024
 """In tokens, for the test split and for `translate`. A longer line is a document."""
@@ -30,7 +31,7 @@ _DROPPED = pa.schema(
 
 def _tidy(text: str) -> str:
     """One space between words, whatever stood there. Scorers split on white space too."""
-    return " ".join(text.split())
+    return composed(" ".join(text.split()))
 
 
 @dataclass(frozen=True)

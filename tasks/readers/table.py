@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import InputError
-from tasks.readers.text import MAX_LINE_BYTES, format_of, raw_lines
+from tasks.readers.text import MAX_LINE_BYTES, composed, format_of, raw_lines
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
@@ -27,7 +27,10 @@ class Row:
     path: Path
     line: int
     cells: dict[str, Any]
-    """By column name in lower case. Text is stripped; nothing is ever read as a number, a date or a missing value."""
+    """By column name, in lower case and with _ for spaces.
+
+    Text is stripped; nothing is ever read as a number, a date or a missing value.
+    """
 
     @property
     def place(self) -> str:
@@ -56,11 +59,11 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
 
 
 def _name(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip().lower()
+    return "" if cell is None else "_".join(str(cell).lower().split())
 
 
 def _clean(cell: Any) -> Any:
-    return cell.replace("\r\n", "\n").strip() if isinstance(cell, str) else cell
+    return composed(cell.replace("\r\n", "\n").strip()) if isinstance(cell, str) else cell
 
 
 def _is_header(cells: Iterable[Any], required: Sequence[str]) -> bool:

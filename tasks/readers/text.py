@@ -1,6 +1,7 @@
 """Reads UTF-8 text line by line, plain or gzip."""
 
 import gzip
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,11 @@ MAX_UNPACKED_BYTES = 256 << 30
 def format_of(path: Path) -> str:
     """The file's ending in lower case, less any `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def composed(text: str) -> str:
+    """An accent that is stored apart from its letter looks the same, but would be cut into other tokens."""
+    return unicodedata.normalize("NFC", text)
 
 
 def raw_lines(path: Path) -> Iterator[str]:
@@ -31,7 +37,7 @@ def raw_lines(path: Path) -> Iterator[str]:
                     raise InputError(f"{path}: over {MAX_UNPACKED_BYTES >> 30} GiB of text; use a part of it.")
                 if b"\0" in line:
                     raise InputError(f"{path}:{number}: not UTF-8 text (it has NUL bytes); save the file as UTF-8.")
-                yield line.decode("utf-8-sig")
+                yield composed(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

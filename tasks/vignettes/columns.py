@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tasks.readers.text import composed
 from tasks.rows import Row, levels
 
 TEXTS = ("preface", "first", "between", "second")
@@ -37,7 +38,7 @@ MOST_LEVELS = 24
 def split_nouns(cell: Any) -> list[str]:
     """A list's nouns, from comma-separated text or from a list."""
     parts = cell if isinstance(cell, list) else str(cell).split(",")
-    return [" ".join(words) for part in parts if (words := str(part).split())]
+    return [composed(" ".join(words)) for part in parts if (words := str(part).split())]
 
 
 def factors_of(vignettes: Sequence[Row]) -> list[str]:

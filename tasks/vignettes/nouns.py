@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from orchestrator import File, InputError
 from tasks.downloads import Download
 from tasks.readers.table import MissingColumns, read_json, read_rows, sheet, split_cells, text_lines
-from tasks.readers.text import format_of
+from tasks.readers.text import composed, format_of
 
 MATERIALS = Path(__file__).parent / "materials"
 PoolName = Literal["arbitrary", "semantic", "paper-arbitrary", "paper-semantic"]
@@ -46,7 +46,7 @@ def read_pool(pool: Pool, set_size: int) -> list[list[str]]:
 
 
 def _tidy(cells: Any, place: str) -> list[str]:
-    nouns = [" ".join(str(cell).split()) for cell in cells if cell is not None and str(cell).strip()]
+    nouns = [composed(" ".join(str(cell).split())) for cell in cells if cell is not None and str(cell).strip()]
     if spoilt := next((noun for noun in nouns if "," in noun), None):
         raise InputError(f"{place}: the noun '{spoilt}' holds a comma, which is what separates nouns; remove it.")
     return nouns

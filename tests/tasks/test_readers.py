@@ -67,6 +67,11 @@ def test_lines_end_at_line_feeds_alone(lines, newline, packed):
         assert list(text.lines(path)) == lines
 
 
+def test_accents_and_column_names_are_taken_as_they_look(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Source,Noun Set\ncafe\u0301,1\n")
+    assert read_rows(path, ["source"])[0].cells == {"source": "caf\u00e9", "noun_set": "1"}
+
+
 def test_unquoted_tab_separated_text_keeps_its_quotation_marks(tmp_path):
     (path := tmp_path / "t.tsv").write_text('source\ttarget\n"Olá\t"Hello\nmundo"\tworld"\n')
     assert [row.cells["source"] for row in read_rows(path, ["source", "target"])] == ['"Olá', 'mundo"']
