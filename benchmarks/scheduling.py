@@ -15,15 +15,16 @@ from typing import Any
 
 import psutil
 
-PLAN = "include: [square.py]\nsteps: {square: {task: square, params: {n: $n}}}\n"
+PLAN = "include: [square.py]\nsteps: {square: {task: square, params: {m: $m, n: $n}}}\n"
 TASK = """
 from orchestrator import Task
 
 class Square(Task, name="square"):
+    m: int
     n: int
 
     def run(self, context):
-        context.log({"square": self.n**2})
+        context.log({"square": (100 * self.m + self.n) ** 2})
 """
 
 
@@ -43,7 +44,7 @@ def measure(folder: str, *arguments: str) -> tuple[float, float]:
 def ours(jobs: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "square.py").write_text(TASK)
-        Path(folder, "plan.yaml").write_text(f"{PLAN}matrix: {{n: {list(range(jobs))}}}")
+        Path(folder, "plan.yaml").write_text(f"{PLAN}matrix: {{m: {list(range(jobs // 100))}, n: {list(range(100))}}}")
         seconds, megabytes = measure(folder, "-m", "orchestrator", "run", "plan.yaml")
         status = min(measure(folder, "-m", "orchestrator", "status", "plan.yaml")[0] for _ in range(3))
     print(
@@ -81,7 +82,7 @@ def main() -> None:
     parser.add_argument(
         "case", choices=["tune", "growth", "tune-alone"], help="beside Tune, or with ten times the jobs"
     )
-    parser.add_argument("--jobs", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=1000, help="a multiple of 100")
     arguments = parser.parse_args()
     if arguments.case == "tune-alone":
         tune(arguments.jobs)

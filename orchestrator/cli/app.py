@@ -2,6 +2,7 @@
 
 import errno
 import io
+from gc import set_threshold
 import os
 import sys
 from contextlib import nullcontext
@@ -55,6 +56,7 @@ def about(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    set_threshold(100_000)  # A large plan is many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

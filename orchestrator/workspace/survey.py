@@ -30,8 +30,11 @@ class Standing:
 
 def standing_of(store: JobStore, inputs: dict[str, str] | None) -> Standing:
     """`inputs` gives the attempts of the job's inputs, or is None where one of them is not done."""
-    running = store.is_running()  # Asked first, so that a job that ends meanwhile is not taken for interrupted.
-    attempt, result = store.unfinished(), store.manifest()
+    attempt = store.unfinished()
+    running = attempt is not None and store.is_running()
+    if attempt and not running:
+        attempt = store.unfinished()  # It may have ended just now, and is then not to be taken for interrupted.
+    result = store.manifest()
     attempt = attempt if attempt and attempt.inputs == inputs else None
     result = result if result and result.attempt.inputs == inputs else None
     state: State
