@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.plan.study import Study
-from orchestrator.task.files import is_small, size_of
+from orchestrator.task.files import copy_input, is_small, size_of
 from orchestrator.task.keys import files_of
 from orchestrator.task.origin import Origin
 from orchestrator.task.registry import ROOT
@@ -66,8 +66,7 @@ def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[s
         )
     copies = {str(path): f"carried/{number}/{path.name}" for number, path in enumerate(paths)}
     for path, copy in copies.items():
-        (folder / copy).parent.mkdir(parents=True)
-        (shutil.copytree if Path(path).is_dir() else shutil.copyfile)(path, folder / copy)
+        copy_input(Path(path), folder / copy)
 
     # Ray logs a job's environment and keeps its upload on the head. Each gets one half of a one-time pad, so
     # that neither gives a secret away.

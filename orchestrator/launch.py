@@ -16,9 +16,10 @@ from orchestrator.scheduler.scheduler import Scheduler
 from orchestrator.scheduler.work import Site
 from orchestrator.scheduler.worker import library_versions
 from orchestrator.signals import StopRequest
-from orchestrator.task.base import BaseTask
+from orchestrator.task.base import BaseTask, ShardedTask
 from orchestrator.task.files import is_small
 from orchestrator.task.keys import files_of
+from orchestrator.task.shards import model_key_of
 from orchestrator.tracking.publisher import Publisher, unpublished
 from orchestrator.tracking.store import Store
 from orchestrator.workspace.records import Attempt, Failure
@@ -40,18 +41,36 @@ class Ending:
     store_problem: str | None = None
 
 
-def select(study: Study, only: Sequence[str], force: Sequence[str]) -> tuple[set[str], set[str]]:
-    """The jobs that a launch wants done, and those of them that it redoes."""
-    forced = study.keys_of(force)
-    return study.with_inputs(study.keys_of(only) | forced) if only else set(study.jobs), forced
+@dataclass(frozen=True)
+class Selection:
+    todo: list[str]
+    forced: set[str]
+    """The forced jobs that have yet to be redone."""
+    forcing: dict[str, str | None]
+    """For every forced job, the attempt that it replaces."""
+
+
+def select(loaded: Loaded, standings: dict[str, Standing], only: Sequence[str], force: Sequence[str]) -> Selection:
+    """If the last launch was interrupted while it forced the same jobs, what it has redone is not redone again."""
+    study, last = loaded.study, loaded.workspace.last_launch(loaded.study.plan)
+    current = {key: result.attempt.id if (result := standings[key].result) else None for key in study.keys_of(force)}
+    forcing = last.forcing if last and last.forcing.keys() == current.keys() else current
+    forced = {key for key, attempt in current.items() if attempt == forcing[key]}
+    wanted = study.with_inputs(study.keys_of(only) | current.keys()) if only else set(study.jobs)
+    return Selection(missing(study, standings, wanted, forced), forced, forcing)
 
 
 def check(study: Study, keys: Sequence[str]) -> None:
     for key in keys:
         try:
-            study.jobs[key].task.check()
+            (task := study.jobs[key].task).check()
+            if isinstance(task, ShardedTask):
+                model_key_of(task)
         except InputError as error:
             raise study.jobs[key].error_in("params", error) from None
+        except Exception as error:
+            problem = InputError(f"its task raised {type(error).__name__} while it was checked: {error}")
+            raise study.jobs[key].error_in("params", problem) from None
 
 
 class Launch:
@@ -65,13 +84,12 @@ class Launch:
         self._ending = Ending()
 
     def run(self, only: Sequence[str], force: Sequence[str], address: str | None, watch: Watcher) -> Ending:
-        wanted, forced = select(self._study, only, force)
         with self._opened() as standings:
-            todo = missing(self._study, standings, wanted, forced)
-            check(self._study, todo)
+            selection = select(self._loaded, standings, only, force)
+            check(self._study, selection.todo)
             behind = unpublished(self._study, standings, self._store)
-            if todo:
-                self._work(standings, todo, forced, behind, address, watch)
+            if selection.todo:
+                self._work(standings, selection, behind, address, watch)
                 return self._ending
             self._workspace.record_launch(self._study)
             if behind:
@@ -102,7 +120,7 @@ class Launch:
 
     @contextmanager
     def _publishing(self, jobs: list[Job]) -> Iterator[Publisher]:
-        publisher = Publisher(self._store, self._study.plan.name, self._look)
+        publisher = Publisher(self._store, self._study.plan, self._look)
         publisher.update(jobs)
         publisher.start()
         try:
@@ -114,15 +132,14 @@ class Launch:
     def _work(
         self,
         standings: dict[str, Standing],
-        todo: list[str],
-        forced: set[str],
+        selection: Selection,
         behind: list[Job],
         address: str | None,
         watch: Watcher,
     ) -> None:
         from orchestrator.cluster.session import embedded, joined
 
-        address = None if address == "local" else address
+        todo, address = selection.todo, None if address == "local" else address
         self._stop.listen(to_keyboard=False)
         site = Site(
             self._workspace.lock, library_versions(), self._study.plan.registry.sources, present(WORKER_SECRETS)
@@ -137,13 +154,15 @@ class Launch:
                 executor.check_nodes(site)
                 files = {file for key in todo for file in files_of(self._study.jobs[key].task)}
                 frozen = {file: self._workspace.freeze(file) for file in files if is_small(file.path)}
-            board = Board(self._study, self._workspace, standings, requests, forced, site, frozen)
+            board = Board(self._study, self._workspace, standings, requests, selection.forced, site, frozen)
             self._results = board.results
-            self._workspace.record_launch(self._study)
+            self._workspace.record_launch(self._study, selection.forcing)
             self._stop.listen(to_keyboard=True)
             with self._publishing(behind) as publisher, watch(board) as refresh:
                 board.listeners.append(lambda job, *_: publisher.update([job]))
                 Scheduler(board, capacity, executor).run(self._stop.work_deadline, refresh)
+        if selection.forcing and not board.remaining:
+            self._workspace.record_launch(self._study)
         self._ending.failures = board.failures
         self._ending.blocked, self._ending.unfinished = len(board.blocked), len(board.remaining)
         self._ending.ran = sum(key in board.results for key in todo)

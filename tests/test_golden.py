@@ -12,8 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import run_task
-from orchestrator.plan.problems import models_in
-from orchestrator.task.keys import canonical, digest
+from orchestrator.task.keys import canonical, digest, models_in
 from orchestrator.task.registry import Registry
 from tests.tasks.test_score import load
 

@@ -138,10 +138,11 @@ class Translator(nn.Module):
 
     def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         width = self.config.width
-        angles = positions[..., None] * 10000 ** (
-            torch.arange(0, width, 2, device=tokens.device, dtype=tokens.dtype) / -width
+        exact = torch.promote_types(tokens.dtype, torch.float32)  # In bfloat16, the angles would be off by radians.
+        angles = positions[..., None] * 10000 ** (torch.arange(0, width, 2, device=tokens.device, dtype=exact) / -width)
+        return tokens * math.sqrt(width) + torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width].to(
+            tokens.dtype
         )
-        return tokens * math.sqrt(width) + torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
 
     def encode(self, source: Tensor) -> Encoded:
         """(batch, source), padded on the right."""

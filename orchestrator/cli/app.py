@@ -2,10 +2,10 @@
 
 import errno
 import io
-from gc import set_threshold
 import os
 import sys
 from contextlib import nullcontext
+from gc import set_threshold
 from typing import Annotated
 
 import typer

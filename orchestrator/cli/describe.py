@@ -14,10 +14,10 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.cli.output import print_rows, say
 from orchestrator.errors import InputError, suggest
-from orchestrator.plan.problems import models_in
 from orchestrator.plan.reader import SHIPPED, find_plan, read_plan, shipped_plans
 from orchestrator.plan.schema import FILE, TITLE, plan_schema
 from orchestrator.tables import as_text
+from orchestrator.task.keys import models_in
 from orchestrator.task.registry import Registry
 
 WithPlan = Annotated[str | None, typer.Option("--plan", metavar="PLAN", help="Also the tasks that this plan includes.")]

@@ -14,7 +14,6 @@ from orchestrator.loading import Loaded, load
 from orchestrator.signals import StopRequest
 from orchestrator.tracking.store import Store
 from orchestrator.workspace.reasons import Reasons
-from orchestrator.workspace.survey import missing
 
 if TYPE_CHECKING:
     from orchestrator.launch import Ending
@@ -94,8 +93,8 @@ def _list_missing(loaded: Loaded, only: list[str], force: list[str]) -> None:
     from orchestrator.launch import check, select
 
     study = loaded.study
-    wanted, forced = select(study, only, force)
-    todo = missing(study, loaded.standings, wanted, forced)
+    selection = select(loaded, loaded.standings, only, force)
+    todo, forced = selection.todo, selection.forced
     check(study, todo)
     reasons = Reasons(study, loaded.workspace, loaded.standings)
     jobs = [study.jobs[key] for key in todo]

@@ -38,13 +38,15 @@ _check = ray.remote(max_retries=0, num_cpus=0)(problem_with_node)
 _actor: Any = ray.remote(max_restarts=0)(ShardActor)
 
 
-def _options(request: Request, node: str | None) -> dict[str, Any]:
+def _options(request: Request, node: str | None, labels: dict[str, str] | None) -> dict[str, Any]:
     options: dict[str, Any] = {"num_cpus": request.cpus, "num_gpus": request.gpus}
     if request.memory:
         options["memory"] = request.memory
     if request.accelerator:
         options["accelerator_type"] = request.accelerator
-    if node:
+    if labels:
+        options["label_selector"] = labels
+    elif node:
         # Only a preference: others on a shared cluster may have filled the node.
         options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
     return options
@@ -57,10 +59,14 @@ class Executor:
         self._pending: dict[Any, OnOutcome] = {}
         self._tasks: set[Any] = set()
         self._actors: set[Any] = set()
+        self._unfit: set[str] = set()
         self._lost_training = False
 
     def nodes(self) -> list[Node]:
-        return cluster_nodes()
+        return [node for node in cluster_nodes() if node.id not in self._unfit]
+
+    def _labels(self) -> dict[str, str] | None:
+        return {"ray.io/node-id": f"!in({','.join(sorted(self._unfit))})"} if self._unfit else None
 
     def check_nodes(self, site: Site) -> None:
         """Refuse a cluster with a node that could get work but not do it.
@@ -86,7 +92,7 @@ class Executor:
 
     def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> None:
         function = _plain_on_gpu if request.gpus else _plain
-        self._track(function.options(**_options(request, node)).remote(work), ended)
+        self._track(function.options(**_options(request, node, self._labels())).remote(work), ended)
 
     def train(self, work: Work, request: Request, ended: OnOutcome) -> None:
         def noting_loss(outcome: Outcome) -> None:
@@ -95,14 +101,14 @@ class Executor:
 
         # Ray Train's controller starts beside its caller: on the driver's node, it outlives the workers' nodes.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        self._track(_fit.options(scheduling_strategy=here).remote(work, request), noting_loss)
+        self._track(_fit.options(scheduling_strategy=here).remote(work, request, self._labels()), noting_loss)
 
     def _track(self, task: Any, ended: OnOutcome) -> None:
         self._tasks.add(task)
         self._pending[task] = ended
 
     def start_actor(self, request: Request, node: str | None, started: OnOutcome) -> Any:
-        actor = _actor.options(**_options(request, node)).remote()
+        actor = _actor.options(**_options(request, node, self._labels())).remote()
         self._actors.add(actor)
         self.call(actor, "ready", (), started)
         return actor
@@ -122,7 +128,9 @@ class Executor:
         ray.wait(list(self._pending), timeout=seconds)
         for call in ray.wait(list(self._pending), num_returns=len(self._pending), timeout=0)[0]:
             self._tasks.discard(call)
-            self._pending.pop(call)(_outcome(call))
+            if isinstance(outcome := _outcome(call), Lost) and outcome.unfit_node:
+                self._unfit.add(outcome.unfit_node)
+            self._pending.pop(call)(outcome)
 
     def free_abandoned_reservations(self) -> None:
         if self._lost_training:

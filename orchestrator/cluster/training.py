@@ -2,13 +2,14 @@
 
 import ipaddress
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import ray
 
 from orchestrator.cluster.nodes import own_seat
 from orchestrator.scheduler.capacity import Request
-from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Work
+from orchestrator.scheduler.work import STARTED, Done, Interrupted, Lost, Outcome, Work
 from orchestrator.scheduler.worker import run_whole
 from orchestrator.workspace.records import Failure
 
@@ -22,6 +23,8 @@ def _train_on_worker(work: Work) -> Outcome:
     import torch.distributed as dist
 
     context = ray.train.get_context()
+    with suppress(OSError):  # If this node cannot write here, the job itself will say so.
+        (work.folder.scratch / STARTED).touch()
     outcome = run_whole(work, own_seat(context.get_world_rank(), context.get_world_size()))
     if not isinstance(outcome, Done):
         raise Ended(outcome)
@@ -31,7 +34,7 @@ def _train_on_worker(work: Work) -> Outcome:
     return Done(hardware=tuple(place for places in everyone for place in places))
 
 
-def fit(work: Work, request: Request) -> Outcome:
+def fit(work: Work, request: Request, labels: dict[str, str] | None) -> Outcome:
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
 
@@ -48,6 +51,7 @@ def fit(work: Work, request: Request) -> Outcome:
             use_gpu=request.gpus > 0,
             resources_per_worker={name: amount for name, amount in resources.items() if amount},
             accelerator_type=request.accelerator,
+            label_selector=labels,  # type: ignore[call-arg]
         ),
         run_config=RunConfig(name=f"train-{work.folder.root.name}", storage_path=str(work.folder.scratch)),
     )
@@ -64,7 +68,8 @@ def _outcome_of(error: Exception) -> Outcome:
     """One worker's end takes the others with it, so the outcome that explains the rest is the one that counts."""
     failures = getattr(error, "worker_failures", {}).values()
     outcomes: list[Outcome] = [failure.args[0] for failure in failures if isinstance(failure, Ended)]
-    for kind in (Failure, Interrupted):
-        if found := next((outcome for outcome in outcomes if isinstance(outcome, kind)), None):
-            return found
+    for kind in (Failure, Interrupted, Lost):
+        for outcome in outcomes:
+            if isinstance(outcome, kind) and getattr(outcome, "unfit_node", True):
+                return outcome
     return Lost("a training worker or its node died" if failures else str(error).strip().splitlines()[-1][:300])

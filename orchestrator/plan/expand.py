@@ -8,7 +8,7 @@ from orchestrator.plan.matrix import MAX_CELLS, Point
 from orchestrator.plan.nodes import Node
 from orchestrator.plan.problems import validate
 from orchestrator.plan.reader import Plan
-from orchestrator.plan.references import Reference, references, substitute
+from orchestrator.plan.references import Reference, references, substitute, within_limits
 from orchestrator.plan.resources import Resources
 from orchestrator.plan.study import Cell, Job, Study
 from orchestrator.task.base import BaseTask
@@ -127,7 +127,7 @@ class _Expansion:
                 return Node(axis.labels[index], value.place)
             return value
 
-        written, nothing = substitute(node, field, look_up), Node(None, node.place)
+        written, nothing = within_limits(substitute(node, field, look_up), field), Node(None, node.place)
         task = validate(
             self._task(written.child("task") or nothing, field), written.child("params") or nothing, f"{field}.params"
         )

@@ -3,7 +3,8 @@
 from orchestrator.errors import suggest
 from orchestrator.plan.matrix import Axis
 from orchestrator.plan.nodes import Node, Place
-from orchestrator.plan.parser import parse, scalar, scalar_node
+from orchestrator.plan.parser import MAX_DEPTH, parse, scalar, scalar_node
+from orchestrator.plan.references import references
 from orchestrator.task.origin import origin
 
 
@@ -30,6 +31,10 @@ def apply_override(root: Node, option: str) -> tuple[Node, str]:
         names = [known for entries in sections.values() for known in entries]
         raise value.place.error("", f"'{name}' is not a variable, an axis or a step; {suggest(name, names)}")
     current = sections[section][name]
+    for _ in range(MAX_DEPTH if section == "matrix" else 0):  # Its named values may stand in a variable.
+        whole = next((each for each in references(current, name) if each.node is current and not each.in_text), None)
+        if whole and whole.name in sections.get("vars", {}):
+            current = whole.within(sections["vars"][whole.name])
     if section == "steps":
         if not path:
             raise value.place.error(

@@ -1,7 +1,7 @@
 """Validates parameters, and turns pydantic's findings into one sentence with a place and a fix."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -10,6 +10,7 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.plan.nodes import Node
 from orchestrator.tables import as_text
 from orchestrator.task.inputs import Gathered, Input
+from orchestrator.task.keys import models_in
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -95,13 +96,6 @@ def _mismatch(errors: list[ErrorDetails], given: Any) -> str:
         return f"{wanted[0][0].lower()}{wanted[0][1:].replace(' after validation', '')}."
     quote = "; put it in quotes" if "text" in wanted and (given is None or isinstance(given, int | float)) else ""
     return f"expected {' or '.join(dict.fromkeys(wanted))}, got {shown}{quote}."
-
-
-def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from models_in(argument)
 
 
 def _keys_at(model: type[BaseModel], path: list[str], location: Sequence[str | int]) -> list[str]:

@@ -10,8 +10,8 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.plan.matrix import Axis, Matrix
 from orchestrator.plan.nodes import Node, Place
 from orchestrator.plan.overrides import apply_override, split_option
-from orchestrator.plan.parser import MAX_DEPTH, MAX_VALUES, parse
-from orchestrator.plan.references import NAME, Reference, references, substitute
+from orchestrator.plan.parser import MAX_DEPTH, parse
+from orchestrator.plan.references import NAME, Reference, references, substitute, within_limits
 from orchestrator.task.files import File, locate
 from orchestrator.task.registry import ROOT, Registry
 from orchestrator.task.sources import Source
@@ -33,6 +33,8 @@ class Plan:
     matrix: Matrix
     steps: dict[str, Node]
     registry: Registry
+    partial: bool
+    """Whether overrides or `--where` have changed the axes, so that a job may lack some of its usual cells."""
 
 
 def shipped_plans() -> list[str]:
@@ -96,6 +98,7 @@ def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = 
         matrix,
         steps,
         Registry(sources),
+        bool(where or overridden & axes.keys()),
     )
 
 
@@ -152,24 +155,7 @@ class _Variables:
             self._resolve(name)
 
     def fill(self, node: Node, field: str) -> Node:
-        filled = substitute(node, field, self._look_up)
-        level, count = [filled], 0
-        for _ in range(MAX_DEPTH):
-            if (count := count + sum(len(n.value) for n in level if isinstance(n.value, dict | list))) > MAX_VALUES:
-                break
-            level = [
-                child
-                for n in level
-                if isinstance(n.value, dict | list)
-                for child in (n.value.values() if isinstance(n.value, dict) else n.value)
-            ]
-        if level:
-            raise node.place.error(
-                field,
-                f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels with variables filled in; "
-                "move data into files.",
-            )
-        return filled
+        return within_limits(substitute(node, field, self._look_up), field)
 
     def is_overridden(self, node: Node) -> bool:
         names = {reference.name for reference in references(node, "")}

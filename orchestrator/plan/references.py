@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.errors import suggest
 from orchestrator.plan.nodes import Node
+from orchestrator.plan.parser import MAX_DEPTH, MAX_VALUES
 from orchestrator.tables import as_text
 from orchestrator.task.files import Text
 
@@ -70,6 +71,25 @@ def substitute(node: Node, field: str, look_up: Callable[[Reference], Node]) -> 
     for path, patch in node.patches:
         result = result.with_value(path, substitute(patch, field, look_up))
     return Node(result.value, result.place, key=node.place)
+
+
+def within_limits(node: Node, field: str) -> Node:
+    """Variables multiply as aliases do."""
+    level, count = [node], 0
+    for _ in range(MAX_DEPTH + 1):
+        groups = [
+            each.value.values() if isinstance(each.value, dict) else each.value
+            for each in level
+            if isinstance(each.value, dict | list)
+        ]
+        if not groups:
+            return node
+        if (count := count + sum(map(len, groups))) > MAX_VALUES:
+            break
+        level = [child for group in groups for child in group]
+    raise node.place.error(
+        field, f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels with variables filled in; move data into files."
+    )
 
 
 def _fill(node: Node, field: str, look_up: Callable[[Reference], Node]) -> Node:

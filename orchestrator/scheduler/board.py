@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from orchestrator.scheduler.capacity import Request
 from orchestrator.scheduler.work import Site, Work, pack
 from orchestrator.scheduler.worker import failure_of
 from orchestrator.task.base import ShardedTask, TrainingTask
-from orchestrator.task.files import File, stamp_of
+from orchestrator.task.files import File
 from orchestrator.task.keys import files_of
 from orchestrator.version import VERSION
 from orchestrator.workspace.jobs import JobStore
@@ -39,7 +39,6 @@ class OpenJob:
     lock: IO[bytes]
     attempt: Attempt
     work: Work
-    stamps: dict[File, str]
     hardware: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -128,13 +127,13 @@ class Board:
                 lock.close()
 
     def _begin_locked(self, job: Job, store: JobStore, lock: IO[bytes]) -> OpenJob | None:
+        self._catch_up(job.inputs)
         inputs = {key: self.results[key].id for key in job.inputs}
         result = store.manifest()
         if result and result.attempt.inputs == inputs and result.attempt.id != self._replaced.get(job.key):
             self._done(job, result.attempt, "by another launch")
             return None
-        stamps = {file: stamp_of(file.path) for file in files_of(job.task) if file not in self._frozen}
-        if changed := next((file for file in stamps if file.changed()), None):
+        if changed := self._changed_file(job):
             self.refuse(job, _file_changed(changed))
             return None
         attempt = store.begin(inputs, forced=job.key in self._replaced, keep_output=isinstance(job.task, TrainingTask))
@@ -142,9 +141,19 @@ class Board:
         work = Work(
             self._site, pack(job.task, self._output_of, self._frozen), folder, max(1, int(self.requests[job.key].cpus))
         )
-        self.open[job.key] = OpenJob(job, store, lock, attempt, work, stamps)
+        self.open[job.key] = OpenJob(job, store, lock, attempt, work)
         self._tell(job, "started", f"from {saved}" if attempt.previous and (saved := folder.saved()) else "")
         return self.open[job.key]
+
+    def _changed_file(self, job: Job) -> File | None:
+        return next((file for file in files_of(job.task) if file not in self._frozen and file.changed()), None)
+
+    def _catch_up(self, keys: Iterable[str]) -> None:
+        """Another launch may have redone these jobs. Work on their old results would replace good work with stale."""
+        for key in keys:
+            if (result := self._workspace.job(key).manifest()) and result.attempt.id != self.results[key].id:
+                self.results[key] = result.attempt
+                self._catch_up(self.study.jobs[key].inputs)
 
     def _output_of(self, key: str) -> Path:
         return self._workspace.job(key).folder(self.results[key]).output
@@ -173,9 +182,8 @@ class Board:
         self._done(opened.job, opened.attempt, "")
 
     def _spoilt(self, opened: OpenJob) -> bool:
-        """Fail a job whose input file was written to, and drop its progress, which may hold the other content."""
-        changed = next((file for file, stamp in opened.stamps.items() if stamp_of(file.path) != stamp), None)
-        if changed:
+        """Fail a job whose input file has changed, and drop its progress, which may hold the other content."""
+        if changed := self._changed_file(opened.job):
             opened.store.discard(opened.attempt)
             self._close(opened)
             self.refuse(opened.job, _file_changed(changed))

@@ -73,6 +73,10 @@ class Lane:
             return self._board.survives_loss(opened, outcome.cause, sent)
         if isinstance(outcome, Failure):
             self._board.fail(opened, outcome)
-        else:
+        elif opened.work.folder.stop.exists():
             self._board.interrupt(opened)
+        else:
+            self._board.fail(
+                opened, Failure(message="it called `context.stop()` while the launch went on; to end early, return.")
+            )
         return False

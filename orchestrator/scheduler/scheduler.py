@@ -11,6 +11,7 @@ from orchestrator.scheduler.actors import ActorLane
 from orchestrator.scheduler.board import Board
 from orchestrator.scheduler.capacity import Capacity, Request, Slot
 from orchestrator.scheduler.lanes import Lane
+from orchestrator.scheduler.work import STARTED
 from orchestrator.task.base import ShardedTask, TrainingTask
 
 if TYPE_CHECKING:
@@ -49,8 +50,8 @@ class Scheduler:
         for opened in trainings:
             with suppress(OSError):
                 opened.work.folder.stop.touch()
-        # One that has yet to report a step has nothing to save.
-        trainings = [opened for opened in trainings if opened.work.folder.progress.exists()]
+        # One whose workers have yet to start has nothing to save.
+        trainings = [opened for opened in trainings if (opened.work.folder.scratch / STARTED).exists()]
         while any(map(self._board.is_open, trainings)) and time.monotonic() < (deadline() or 0):
             self._executor.wait(TICK_SECONDS)
 

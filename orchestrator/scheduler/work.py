@@ -14,6 +14,9 @@ from orchestrator.task.inputs import Input
 from orchestrator.task.sources import Source
 from orchestrator.workspace.records import Failure
 
+STARTED = "started"
+"""The file in its scratch folder by which a training shows that its workers are up."""
+
 
 @dataclass(frozen=True)
 class Site:
@@ -46,6 +49,8 @@ class Lost:
     """The worker or its node died, so the work is worth trying again."""
 
     cause: str
+    unfit_node: str | None = None
+    """A node that is alive but cannot do this launch's work."""
 
 
 @dataclass(frozen=True)

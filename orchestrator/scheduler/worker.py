@@ -139,7 +139,7 @@ def perform(work: Work, seat: Seat, action: Callable[[Any, Context], Any], *, la
     """Run one piece of a job; the `last` one leaves the result on disk. Never raises a task's error."""
     if work.site.workspace_lock not in _checked:
         if problem := problem_with_node(work.site):
-            return Failure(message=problem, bad_input=True)
+            return Lost(problem.removesuffix("."), seat.node)
         _checked.add(work.site.workspace_lock)
     os.environ.update(work.site.secrets, RAYON_NUM_THREADS=str(work.threads))
     if not seat.gpu_ids:

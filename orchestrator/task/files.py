@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -74,6 +75,13 @@ def digest_of(path: Path) -> str:
         return _file_digest(path)
     listing = "".join(f"{member.relative_to(path)} {_file_digest(member)}\n" for member in _members(path))
     return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def copy_input(path: Path, copy: Path) -> None:
+    """Just what the digest covers, so that a folder's `.git` or `.env` never travels."""
+    for member in _members(path):
+        (target := copy / member.relative_to(path)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(member, target)
 
 
 def size_of(path: Path) -> int:

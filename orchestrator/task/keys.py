@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from orchestrator.task.base import BaseTask, Unkeyed
@@ -21,28 +22,52 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
+def _is_tag(field: FieldInfo) -> bool:
+    """A `kind` with one possible value tells the members of a union apart, so it counts even as a default."""
+    return get_origin(field.annotation) is Literal and len(get_args(field.annotation)) == 1
+
+
 @cache
 def _keyed_defaults(model: type[BaseModel]) -> dict[str, Any]:
     defaults = {}
     for name, field in model.model_fields.items():
         if Unkeyed in field.metadata:
             continue
-        # A `kind` that has one possible value is all that tells two members of a union apart.
-        is_tag = get_origin(field.annotation) is Literal and len(get_args(field.annotation)) == 1
-        has_default = not (field.is_required() or is_tag or field.default_factory_takes_validated_data)
-        defaults[name] = canonical(field.get_default(call_default_factory=True)) if has_default else _ALWAYS
+        has_default = not (field.is_required() or _is_tag(field) or field.default_factory_takes_validated_data)
+        defaults[name] = (
+            canonical(field.get_default(call_default_factory=True), with_class=name in _unions(model))
+            if has_default
+            else _ALWAYS
+        )
     return defaults
 
 
-def canonical(value: Any) -> Any:
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)
+
+
+@cache
+def _unions(model: type[BaseModel]) -> set[str]:
+    """The fields that take several classes of parameters, which would look alike once their defaults are left out."""
+    return {name for name, field in model.model_fields.items() if len(set(models_in(field.annotation))) > 1}
+
+
+def canonical(value: Any, *, with_class: bool = False) -> Any:
     """Parameters as JSON, without paths or defaults."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, BaseModel):
         pairs = (
-            (name, canonical(getattr(value, name)), default) for name, default in _keyed_defaults(type(value)).items()
+            (name, canonical(getattr(value, name), with_class=name in _unions(type(value))), default)
+            for name, default in _keyed_defaults(type(value)).items()
         )
-        return {name: given for name, given, default in pairs if given != default}
+        named = with_class and not any(map(_is_tag, type(value).model_fields.values()))
+        return {name: given for name, given, default in pairs if given != default} | (
+            {"$class": type(value).__name__} if named else {}
+        )
     if isinstance(value, Input):
         return {"$job": value.key}
     if isinstance(value, Gathered):
@@ -51,9 +76,9 @@ def canonical(value: Any) -> Any:
     if isinstance(value, File):
         return {"$file": value.digest}
     if isinstance(value, dict):
-        return {str(name): canonical(item) for name, item in value.items()}
+        return {str(name): canonical(item, with_class=with_class) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [canonical(item) for item in value]
+        return [canonical(item, with_class=with_class) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(canonical, value), key=digest)
     return to_jsonable_python(value)
@@ -72,7 +97,7 @@ def identity_of(task: BaseTask) -> dict[str, Any]:
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Every value in some parameters, by dotted name. Lists of plain values stay whole."""
     if isinstance(value, BaseModel):
-        value = dict(value)
+        value = {name: getattr(value, name) for name in type(value).model_fields}
     elif isinstance(value, list | tuple) and any(
         isinstance(v, BaseModel | File | Input | Gathered | dict | list) for v in value
     ):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.errors import JobError
 from orchestrator.storage import staged_folder
 from orchestrator.tables import stack
 from orchestrator.task.base import ShardedTask
@@ -17,15 +18,21 @@ from orchestrator.task.registry import version_of
 class Shard:
     number: int
     content: Any
-
-    @property
-    def name(self) -> str:
-        """Holds the content's hash, so that a shard saved under another cut is never mistaken for this one."""
-        return f"{self.number:06d}-{digest(self.content)}"
+    name: str
+    """Holds the content's hash, so that a shard saved under another cut is never mistaken for this one."""
 
 
 def cut(task: ShardedTask) -> list[Shard]:
-    return [Shard(number, content) for number, content in enumerate(task.shards(), 1)]
+    return [
+        Shard(number, content, f"{number:06d}-{_digest(content)}") for number, content in enumerate(task.shards(), 1)
+    ]
+
+
+def _digest(content: Any) -> str:
+    try:
+        return digest(content)
+    except TypeError as error:
+        raise JobError(f"a shard must be made of lists, dicts, text and numbers ({error}); convert it.") from None
 
 
 def model_key_of(task: ShardedTask) -> str:

@@ -110,7 +110,7 @@ class Experiment:
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-        if run and run.identity != view.identity:
+        if run and not view.accepts(run.identity):
             self._client.delete_run(run.id)
             run = None
         if run is None:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Job, Study
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.store import Receipt, Store, without_password
@@ -19,20 +20,20 @@ def unpublished(study: Study, standings: dict[str, Standing], store: Store) -> l
     receipts, missing = store.receipts(study.plan.name), store.is_missing()
     jobs = []
     for key, job in study.jobs.items():
-        if view := RunView.of(job, standings[key]):
+        if view := RunView.of(job, standings[key], partial=study.plan.partial):
             receipt = None if missing else Receipt.read(receipts / key)
-            if receipt is None or (receipt.identity, receipt.status) != (view.identity, view.status):
+            if receipt is None or receipt.status != view.status or not view.accepts(receipt.identity):
                 jobs.append(job)
     return jobs
 
 
 class Publisher:
-    def __init__(self, store: Store, experiment: str, look: Callable[[Job], Standing]) -> None:
+    def __init__(self, store: Store, plan: Plan, look: Callable[[Job], Standing]) -> None:
         """`look` gives a job's present standing."""
         self.problem: str | None = None
         """Why the last try failed, if it did."""
         self._store = store
-        self._name = experiment
+        self._plan = plan
         self._look = look
         self._experiment: Experiment | None = None
         self._due: dict[Job, None] = {}
@@ -80,7 +81,7 @@ class Publisher:
         problem, refreshed = None, time.monotonic()
         while True:
             try:
-                self._experiment = self._experiment or Experiment(self._store, self._name)
+                self._experiment = self._experiment or Experiment(self._store, self._plan.name)
                 if (job := self._next()) is None:
                     break
                 self._publish(self._experiment, job)
@@ -106,7 +107,7 @@ class Publisher:
 
     def _publish(self, experiment: Experiment, job: Job) -> None:
         self._live.discard(job)
-        if view := RunView.of(job, self._look(job)):
+        if view := RunView.of(job, self._look(job), partial=self._plan.partial):
             experiment.publish(view)
             if view.status == "RUNNING":
                 self._live.add(job)

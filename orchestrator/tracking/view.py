@@ -45,13 +45,18 @@ class RunView:
     attempt: Attempt
     folder: JobFolder
     result: Manifest | None
+    partial: bool
 
     @classmethod
-    def of(cls, job: Job, standing: Standing) -> Self | None:
+    def of(cls, job: Job, standing: Standing, *, partial: bool) -> Self | None:
         """None for a job that has not begun."""
         result = standing.result if standing.state == "done" else None
         attempt = result.attempt if result else standing.attempt
-        return cls(job, STATUS[standing.state], attempt, standing.store.folder(attempt), result) if attempt else None
+        return (
+            cls(job, STATUS[standing.state], attempt, standing.store.folder(attempt), result, partial)
+            if attempt
+            else None
+        )
 
     def labels(self) -> dict[str, str]:
         """The step and the axis values. Where cells share the job, all of theirs."""
@@ -63,8 +68,14 @@ class RunView:
 
     @property
     def identity(self) -> str:
-        """Params cannot be changed in MLflow, so a run whose identity changes is written anew."""
-        return digest([self.attempt.origin, self.labels()])
+        return f"{self.attempt.origin}/{digest(self.labels())}"
+
+    def accepts(self, identity: str) -> bool:
+        """Params cannot be changed in MLflow, so a run that is not accepted is written anew.
+
+        A launch that sees only some of a job's cells leaves the labels as they are.
+        """
+        return identity.startswith(f"{self.attempt.origin}/") if self.partial else identity == self.identity
 
     @property
     def name(self) -> str:

@@ -12,7 +12,7 @@ from orchestrator.storage import STAGING
 from orchestrator.task.files import digest_of
 from orchestrator.task.folder import JobFolder
 from orchestrator.workspace.jobs import JobStore
-from orchestrator.workspace.records import Launch, Manifest
+from orchestrator.workspace.records import Attempt, Launch, Manifest
 from orchestrator.workspace.workspace import Workspace
 
 
@@ -46,8 +46,10 @@ def _folders(parent: Path, digits: int) -> Iterator[Path]:
     return (path for path in found if path.is_dir() and not path.is_symlink())
 
 
-def _attempt_files(folder: JobFolder, current: Manifest | None) -> list[Path]:
+def _attempt_files(folder: JobFolder, current: Manifest | None, unfinished: Attempt | None) -> list[Path]:
     manifest = current if current and current.attempt.id == folder.root.name else Manifest.read(folder.replaced)
+    if manifest is None and not (unfinished and unfinished.id == folder.root.name):
+        return []  # Collected before, so that only a user's files can be left.
     output = [folder.output] if manifest is None else [folder.output / name for name in manifest.files]
     own = [folder.shards, folder.checkpoints, folder.scratch, folder.log, folder.metrics, folder.progress, folder.stop]
     files = [
@@ -58,17 +60,15 @@ def _attempt_files(folder: JobFolder, current: Manifest | None) -> list[Path]:
 
 def _of_job(store: JobStore, needed: bool) -> Iterator[Garbage]:
     manifest, unfinished = Manifest.read(store.root / "manifest.json"), store.unfinished()
-    attempts = {folder: _attempt_files(JobFolder(folder), manifest) for folder in _folders(store.root, 12)}
+    attempts = {folder: _attempt_files(JobFolder(folder), manifest, unfinished) for folder in _folders(store.root, 12)}
     if needed:
         live = {attempt.id for attempt in (manifest and manifest.attempt, unfinished) if attempt}
         yield from (
             Garbage(folder, "a result that was redone", files)
             for folder, files in attempts.items()
-            if folder.name not in live and JobFolder(folder).replaced.exists()
+            if folder.name not in live and files
         )
         return
-    if manifest is None and not (store.root / "attempt.json").exists():  # Only a user's files can be left here.
-        attempts = {folder: files for folder, files in attempts.items() if JobFolder(folder).replaced.exists()}
     records = [file for path in (store.root / "manifest.json", store.root / "attempt.json") for file in _under(path)]
     if files := records + [file for each in attempts.values() for file in each]:
         yield Garbage(

@@ -55,7 +55,9 @@ class JobStore:
         A forced job resumes only an attempt that was itself forced and then interrupted.
         """
         old = self.unfinished()
-        if old and (old.inputs != inputs or (forced and (old.failure or not old.forced))):
+        # Whatever mends a failure may change the metrics, and MLflow would keep those that it already has.
+        spoilt = old and old.failure and self.folder(old).metrics.exists() and not self.folder(old).saved()
+        if old and (old.inputs != inputs or spoilt or (forced and (old.failure or not old.forced))):
             self.discard(old)
             old = None
         fresh, now = secrets.token_hex(6), time.time()

@@ -75,3 +75,5 @@ class Launch(Record):
     where: list[str]
     time: float
     cells: list[LaunchedCell]
+    forcing: dict[str, str | None] = {}
+    """Until the launch has ended: for each forced key, the attempt that it is to replace."""

@@ -1,7 +1,6 @@
 """A workspace's folders, its format, and what it remembers between launches."""
 
 import secrets
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Study
 from orchestrator.storage import locked, read_json, staged_file, staged_folder, write_json
-from orchestrator.task.files import File, digest_of
+from orchestrator.task.files import File, copy_input, digest_of
 from orchestrator.task.keys import digest
 from orchestrator.task.origin import origin
 from orchestrator.workspace.jobs import JobStore
@@ -77,10 +77,7 @@ class Workspace:
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             with (staged_folder if file.path.is_dir() else staged_file)(copy) as staging:
-                if file.path.is_dir():
-                    shutil.copytree(file.path, staging, copy_function=shutil.copyfile, dirs_exist_ok=True)
-                else:
-                    shutil.copyfile(file.path, staging)
+                copy_input(file.path, staging)
                 if digest_of(staging) != file.digest:
                     raise InputError(f"{file.path} changed while the launch was starting; run again.")
         return replace(file, path=copy)
@@ -93,7 +90,7 @@ class Workspace:
             with self.exclusively("records"):
                 write_json(self.root / "memo.json", memo | self.memo())
 
-    def record_launch(self, study: Study) -> None:
+    def record_launch(self, study: Study, forcing: dict[str, str | None] | None = None) -> None:
         plan = study.plan
         launch = Launch(
             name=plan.name,
@@ -103,11 +100,18 @@ class Workspace:
             where=list(plan.where),
             time=time.time(),
             cells=[LaunchedCell(step=cell.step, axes=cell.axes, key=cell.key) for cell in study.cells],
+            forcing=forcing or {},
         )
+        launch.write(self._launch_file(plan))
+
+    def last_launch(self, plan: Plan) -> Launch | None:
+        return Launch.read(self._launch_file(plan))
+
+    def _launch_file(self, plan: Plan) -> Path:
         # Plans of one name may differ by their files, and equal overrides by the folder in which their paths start.
         start = str(origin().folder) if plan.overrides else None
         name = digest([plan.name, str(plan.path), plan.overrides, sorted(plan.where), start])
-        launch.write(self.root / "launches" / f"{name}.json")
+        return self.root / "launches" / f"{name}.json"
 
     def launches(self) -> dict[Path, Launch]:
         """By file, newest first."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, stdev
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator import Context, Input, as_text
+from orchestrator import Context, Input, InputError, as_text, fingerprint
 from tasks.mt.evaluate import Evaluate
 from tasks.mt.metrics import LABELS, Scorer, paired_bootstrap
 from tasks.mt.report import Report
@@ -33,10 +34,10 @@ class Evaluation:
         table = self.cell.table(name)
         return table.filter(pc.field("step") == self.summary["step"]) if "step" in self.summary else table
 
-    @property
-    def sentences(self) -> tuple[str, str]:
+    @cached_property
+    def sentences(self) -> str:
         """Evaluations can be paired only if these are equal."""
-        return self.params.corpus.key, self.params.split
+        return fingerprint(self.table("translations").select(["source", "reference"]).to_pydict())
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Comparison:
     metrics: list[str]
     summary: list[Row]
     differences: list[Row]
+    unpaired: list[Row]
 
 
 def write_report(report: Report, context: Context) -> None:
@@ -69,7 +71,7 @@ def write_report(report: Report, context: Context) -> None:
         _summarise(report, group, [row["evaluation"] for row in members], metrics)
         for group, members in grouped(rows, axes)
     ]
-    comparison = Comparison(report, rows, axes, metrics, summary, _differences(report, rows, axes, metrics))
+    comparison = Comparison(report, rows, axes, metrics, summary, *_differences(report, rows, axes, metrics))
     context.save("summary", _as_table(summary, axes))
     context.save("headline", _as_table(_headline(comparison), axes))
     if comparison.differences:
@@ -98,40 +100,44 @@ def _summarise(report: Report, group: Row, evaluations: list[Evaluation], metric
     return row | {"replicates": len(evaluations), "sentences": min(each.summary["sentences"] for each in evaluations)}
 
 
-def _baseline_of(row: Row, baselines: list[Row], report: Report) -> Evaluation | None:
-    """The baseline cell that agrees with a row on every other axis that both have."""
-    for baseline in baselines:
-        shared = [name for name in baseline if name in row and name not in (*report.baseline, "evaluation")]
-        evaluation: Evaluation = baseline["evaluation"]
-        if (
-            all(same(baseline[name], row[name]) for name in shared)
-            and evaluation.sentences == row["evaluation"].sentences
-        ):
-            return evaluation
-    return None
+def _baselines_of(row: Row, baselines: list[Row], report: Report) -> list[Evaluation]:
+    """The baseline cells with the row's sentences and its values on the other axes. Several must be replicates."""
+    found = [
+        baseline
+        for baseline in baselines
+        if all(
+            same(baseline[name], row[name]) for name in baseline.keys() & row.keys() - {*report.baseline, "evaluation"}
+        )
+        and baseline["evaluation"].sentences == row["evaluation"].sentences
+    ]
+    if unclear := varying(
+        found, [name for each in found[:1] for name in each if name not in (*report.over, "evaluation")]
+    ):
+        raise InputError(
+            f"the baseline has several values of {unclear[0]}; name one under `baseline`, or add the axis to `over`."
+        )
+    return [baseline["evaluation"] for baseline in found]
 
 
-def _differences(report: Report, rows: list[Row], axes: list[str], metrics: list[str]) -> list[Row]:
+def _differences(report: Report, rows: list[Row], axes: list[str], metrics: list[str]) -> tuple[list[Row], list[Row]]:
+    """The tests, and the groups that have no baseline to be tested against."""
     wanted = {name: [value] for name, value in report.baseline.items()}
-    baselines = [row for row in rows if wanted and matches(row, wanted)]
-    differences = []
-    for group, members in grouped(rows, axes):
-        pairs = [(row["evaluation"], baseline) for row in members if (baseline := _baseline_of(row, baselines, report))]
-        if all(one.cell.key == other.cell.key and one.summary == other.summary for one, other in pairs):
-            continue
-        tables = [[each.table("statistics") for each in pair] for pair in pairs]
+    baselines = [row for row in rows if matches(row, wanted)]
+    differences, unpaired = [], []
+    for group, members in grouped((row for row in rows if not matches(row, wanted)), axes):
+        pairs = [(row["evaluation"], baseline) for row in members for baseline in _baselines_of(row, baselines, report)]
+        if not pairs:
+            unpaired.append(group)
+        tables = [(one.table("statistics"), other.table("statistics"), one.sentences) for one, other in pairs]
         for metric in metrics:
-            if all(metric in table.column_names for pair in tables for table in pair):
+            if tables and all(metric in one.column_names and metric in other.column_names for one, other, _ in tables):
                 statistics = [
-                    (np.array(one[metric].to_pylist()), np.array(other[metric].to_pylist())) for one, other in tables
+                    (np.array(one[metric].to_pylist()), np.array(other[metric].to_pylist()), sentences)
+                    for one, other, sentences in tables
                 ]
-                differences.append(
-                    group
-                    | {"metric": metric}
-                    | paired_bootstrap(Scorer(metric), statistics)
-                    | {"replicates": len(pairs)}
-                )
-    return differences
+                test = paired_bootstrap(Scorer(metric), statistics)
+                differences.append(group | {"metric": metric} | test | {"replicates": len(pairs)})
+    return differences, unpaired
 
 
 def score_text(row: Row, metric: str) -> str | None:
@@ -147,7 +153,7 @@ def score_text(row: Row, metric: str) -> str | None:
 
 
 def difference_text(row: Row) -> str:
-    return f"{row['difference']:+.2f} [{row['low']:+.2f}, {row['high']:+.2f}], p = {row['p']:.3f}"
+    return f"{row['difference']:+.2f} [{row['low']:+.2f}, {row['high']:+.2f}], p = {row['p_value']:.3f}"
 
 
 def _headline(comparison: Comparison) -> list[Row]:
@@ -158,8 +164,11 @@ def _headline(comparison: Comparison) -> list[Row]:
     rows = []
     for row in comparison.summary:
         line = {axis: row[axis] for axis in shown} | {metric: score_text(row, metric) for metric in comparison.metrics}
-        if tested:
-            test = tested.get(tuple(row[axis] for axis in comparison.axes))
-            line[f"{first} less baseline"] = difference_text(test) if test else None
+        if comparison.report.baseline:
+            test, alone = (
+                tested.get(tuple(row[axis] for axis in comparison.axes)),
+                {axis: row[axis] for axis in comparison.axes} in comparison.unpaired,
+            )
+            line[f"{first} less baseline"] = difference_text(test) if test else "no baseline" if alone else None
         rows.append(line | {"replicates": row["replicates"]})
     return rows

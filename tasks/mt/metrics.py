@@ -86,21 +86,30 @@ class Scorer:
         return f"{self._sacre.get_signature()}" + "|subword ids, start token counted" * (self._metric == "bleu_subword")
 
 
-def paired_bootstrap(scorer: Scorer, pairs: Sequence[tuple[Statistics, Statistics]]) -> dict[str, float]:
-    """A system less its baseline, averaged over pairs of replicates, with the same sentences resampled for all.
+def paired_bootstrap(scorer: Scorer, pairs: Sequence[tuple[Statistics, Statistics, str]]) -> dict[str, float]:
+    """A system less its baseline, averaged over replicates: their statistics, and a hash of the sentences.
 
-    The interval and the two-sided p-value speak of the choice of sentences, not of the choice of seeds.
+    Replicates on the same sentences share their resamples. The interval and the two-sided p-value speak of the choice
+    of sentences, not of the choice of seeds.
     """
-    count = len(pairs[0][0])
-    weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(np.float64)
-    weights = np.concatenate([np.ones((1, count)), weights])
-    scores = np.array([[[scorer.score(sums) for sums in weights @ side] for side in pair] for pair in pairs])
-    observed, *resampled = (scores[:, 0] - scores[:, 1]).mean(0)
+    differences = []
+    for system, baseline, sentences in pairs:
+        generator, count = np.random.default_rng(list(sentences.encode())), len(system)
+        weights = np.concatenate(
+            [np.ones((1, count)), generator.multinomial(count, np.full(count, 1 / count), RESAMPLES)]
+        )
+        differences.append(
+            [
+                scorer.score(one) - scorer.score(other)
+                for one, other in zip(weights @ system, weights @ baseline, strict=True)
+            ]
+        )
+    observed, *resampled = np.mean(differences, axis=0)
     low, high = np.percentile(resampled, [2.5, 97.5])
     beyond = np.sum(np.abs(np.array(resampled) - np.mean(resampled)) >= abs(observed))
     return {
         "difference": float(observed),
         "low": float(low),
         "high": float(high),
-        "p": float(beyond + 1) / (RESAMPLES + 1),
+        "p_value": float(beyond + 1) / (RESAMPLES + 1),
     }

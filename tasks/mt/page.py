@@ -11,7 +11,7 @@ from tasks.mt.comparison import MEMORY_USE, Comparison, Evaluation, difference_t
 from tasks.mt.metrics import LABELS
 from tasks.reporting.figures import Chart, draw
 from tasks.reporting.page import Section, write_page
-from tasks.rows import Row, describe, grouped, levels, matches, varying
+from tasks.rows import Row, describe, grouped, levels, varying
 
 PLACES = 10
 EXAMPLE_WORDS = range(5, 13)
@@ -45,12 +45,9 @@ def write_translation_page(comparison: Comparison, folder: Path) -> None:
                 _pivot(comparison, rows, "difference", difference_text),
             )
         )
-    if report.baseline and not any(
-        matches(row, {name: [value] for name, value in report.baseline.items()}) for row in comparison.rows
-    ):
-        sections.append(
-            Section("No tests", f"No gathered cell has {describe(report.baseline)}, so nothing is compared with it.")
-        )
+    if comparison.unpaired:
+        text = f"No cell with {describe(report.baseline)} has the same sentences and other axis values as these."
+        sections.append(Section("Not tested", text, comparison.unpaired))
     with_memory = [row for row in comparison.summary if row["memory_fill"] is not None]
     if with_memory:
         rows = [
@@ -114,7 +111,8 @@ def _name(group: Row, axes: list[str]) -> str:
 
 def _loss(comparison: Comparison, column: str) -> Chart:
     panels, models, trainings = _by_model(comparison)
-    x = "step" if any(row["evaluation"].params.training.validate_every for row in trainings) else "epoch"
+    settings = [each for row in trainings for each in row["evaluation"].params.training.lineage()]
+    x = "step" if any(each.validate_every or each.max_steps is not None for each in settings) else "epoch"
     rows = []
     for group, members in grouped(trainings, [*panels, *models]):
         history = [
@@ -128,14 +126,21 @@ def _loss(comparison: Comparison, column: str) -> Chart:
             spread = {"low": losses[0], "high": losses[-1]} if len(losses) > 1 else {"low": None, "high": None}
             rows.append(
                 {axis: group[axis] for axis in panels}
-                | {"model": _name(group, models)}
+                | {"trained as": _name(group, models)}
                 | at
                 | {column: fmean(losses)}
                 | spread
             )
     title = "Training loss" if column == "train_loss" else "Validation loss"
     return Chart(
-        title, "Means over replicates; bars span them.", rows, x, column, "Nats per reference token", "model", panels
+        title,
+        "Means over replicates; bars span them.",
+        rows,
+        x,
+        column,
+        "Nats per reference token",
+        "trained as",
+        panels,
     )
 
 
@@ -156,7 +161,7 @@ def _places(comparison: Comparison) -> Chart:
         rows += [
             {axis: group[axis] for axis in panels}
             | {
-                "model": _name(group, models),
+                "trained as": _name(group, models),
                 "tenth_of_the_translation": place + 1,
                 "writes": counts[place] / len(sentences),
             }
@@ -169,7 +174,7 @@ def _places(comparison: Comparison) -> Chart:
         "tenth_of_the_translation",
         "writes",
         "Writes per sentence",
-        "model",
+        "trained as",
         panels,
         0,
     )

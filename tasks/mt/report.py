@@ -6,8 +6,21 @@ from pydantic import NonNegativeInt, model_validator
 
 from orchestrator import Context, Gathered, InputError, Params, Task, made_by, suggest
 from tasks.fields import Level, Several, Where
-from tasks.mt.metrics import Metric
-from tasks.reporting.replicates import check_replicates, coordinate_names
+from tasks.mt.metrics import LABELS, Metric
+from tasks.reporting.replicates import check_axes, coordinate_names
+
+OWN_COLUMNS = (
+    *LABELS,
+    "metric",
+    "difference",
+    "low",
+    "high",
+    "p_value",
+    "replicates",
+    "sentences",
+    "evaluation",
+    "writes",
+)
 
 
 class Published(Params):
@@ -39,7 +52,7 @@ class Report(Task, name="mt.report", version=1, tables=["summary", "headline", "
 
     @model_validator(mode="after")
     def _names_axes(self) -> Self:
-        check_replicates(self.over, self.evaluations)
+        check_axes(self.over, self.evaluations, OWN_COLUMNS)
         names = [name for name in (*coordinate_names(self.evaluations), "step") if name not in self.over]
         used = {
             "baseline": list(self.baseline),

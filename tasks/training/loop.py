@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from models.weights import WEIGHTS_FILE, load_weights, save_weights
-from orchestrator import Context, JobError, staged_folder
+from orchestrator import Context, InputError, JobError, staged_folder
 from tasks.training.settings import Training
 from tasks.training.snapshots import INDEX, weights_at
 from tasks.training.state import Progress, load_state, save_state
@@ -83,6 +83,7 @@ class _Loop:
             output = settings.continue_from.folder
             progress = self._progress = load_state(output / STATE, *restored)
             load_weights(network, weights_at(output, progress.step))
+            _require_ahead(settings, progress)
             progress.kept, progress.misses = [], 0
             if not settings.has_same_objective(settings.earlier):
                 progress.best_loss = progress.best_step = None
@@ -215,6 +216,18 @@ class _Loop:
 
 def _metrics(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name not in ("step", "tokens")}
+
+
+def _require_ahead(settings: Training, start: Progress) -> None:
+    """Where an earlier training has ended is known only once it has."""
+    steps = [*settings.keep.steps, *([] if settings.max_steps is None else [settings.max_steps])]
+    if any(step < start.step for step in steps) or min([settings.epochs, *settings.keep.epochs]) < start.epoch + bool(
+        start.batch
+    ):
+        raise InputError(
+            f"`continue_from` ended at step {start.step}, after {start.epoch} whole epochs, which is beyond this "
+            "training's `epochs`, `max_steps` or `keep`; raise them."
+        )
 
 
 def _require_finite(value: float, name: str, step: int) -> None:

@@ -114,6 +114,10 @@ class Training(Params):
         params: Any = self.continue_from.params if self.continue_from else None
         return params  # type: ignore[no-any-return]
 
+    def lineage(self) -> list[Self]:
+        """This training and those that it continues."""
+        return [self, *(self.earlier.lineage() if self.earlier else [])]
+
     @model_validator(mode="after")
     def _within_reach(self) -> Self:
         first = 0

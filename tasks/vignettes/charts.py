@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator import InputError
 from tasks.reporting.figures import Chart
 from tasks.rows import Row, describe, grouped, levels, matches, require_columns, varying
 from tasks.vignettes.measures import SURPRISAL, Measure, summarise
@@ -82,13 +81,22 @@ def _chart(comparison: Comparison, choice: FigureChoice) -> Chart:
     color = choice.color or ("condition" if "condition" in comparison.columns and choice.x != "condition" else None)
     require_columns([choice.x], [*comparison.columns, "position"], "figures")
     require_columns([*choice.panel, *choice.where, *([color] if color else [])], comparison.columns, "figures")
-    rows = [row for row in comparison.summary if matches(row, choice.where) and row[measure.column] is not None]
+    rows = [
+        row
+        for row in comparison.summary
+        if matches(row, choice.where) and (choice.x == "position" or row[measure.column] is not None)
+    ]
     rows = [row for row in rows if row.get(choice.x) is not None] or rows
-    if not rows and choice.x != "position":
-        raise InputError(
-            f"no scores have the values that a figure's `where` asks for ({describe(choice.where)}); loosen it."
+    if not rows:
+        return Chart(
+            choice.title or f"By {choice.x}",
+            f"Not drawn: no scores have {describe(choice.where)}.",
+            [],
+            choice.x,
+            "",
+            "",
         )
-    rows, held = _rows(comparison, choice.x, color, choice.panel, rows or comparison.summary)
+    rows, held = _rows(comparison, choice.x, color, choice.panel, rows)
     held |= {name: rows[0][name] for name in choice.panel if name not in varying(rows, choice.panel)}
     panels = varying(rows, choice.panel)
     caption = f"At {describe(held)}." if describe(held) else ""

@@ -49,9 +49,5 @@ def factors_of(vignettes: Sequence[Row]) -> list[str]:
             return False
         return len(levels(vignettes, name)) <= min(MOST_LEVELS, len(vignettes) / 2)
 
-    own = [
-        name
-        for name in vignettes[0]
-        if name not in (*TEXTS, *FACTORS, *UNITS, *SUMMARY_COLUMNS) and sorts_into_groups(name)
-    ]
+    own = [name for name in vignettes[0] if name not in (*TEXTS, *FACTORS, *UNITS) and sorts_into_groups(name)]
     return own + [name for name in FACTORS if name in vignettes[0]]

@@ -3,11 +3,12 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator import Context, InputError, as_text, stack
+from orchestrator import Context, Gathered, Input, InputError, as_text, stack
 from tasks.reporting.figures import draw
 from tasks.reporting.page import Section, write_page
 from tasks.reporting.replicates import coordinate_names
 from tasks.rows import Row, describe, grouped, matches, require_columns, varying
+from tasks.statistics import mean_over_replicates
 from tasks.vignettes.charts import Comparison, charts
 from tasks.vignettes.columns import SUMMARY_COLUMNS, TEXTS
 from tasks.vignettes.encoding import plain_text
@@ -24,8 +25,7 @@ def write_report(report: Report, context: Context) -> None:
         f"{name}_axis" if f"{name}_axis" in items.column_names else name for name in coordinate_names(report.scores)
     ]
     over = [axis for axis, name in zip(axes, coordinate_names(report.scores), strict=True) if name in report.over]
-    grouping = dict.fromkeys(name for cell in report.scores for name in cell.table("summary").column_names)
-    factors = [name for name in grouping if name not in (*SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens", *axes)]
+    factors = list(dict.fromkeys(name for cell in report.scores for name in _factors(cell) if name not in axes))
     models = [axis for axis in axes if axis not in over]
     if any(len(set(cell.table("summary").to_pydict().get("step", ()))) > 1 for cell in report.scores):
         models.append("step")
@@ -45,21 +45,23 @@ def write_report(report: Report, context: Context) -> None:
     if over:
         intervals += f" Where there are several values of {', '.join(over)}, a figure is the mean over them."
     if dropped:
-        intervals += (
-            f" {dropped} items are left out for every model, because some model's vocabulary lacks one of their nouns."
-        )
+        intervals += f" {dropped} items are left out for every model, since one lacks a noun or skipped them."
+    if unused := sum(not any(matches(row, entry.where) for row in summary) for entry in report.published):
+        intervals += f" {unused} of the plan's {len(report.published)} published entries match no row here."
+    wanted = charts(comparison, report.figures)
     constant = {name: summary[0][name] for name in [*models, *factors] if name not in varying(summary, [name])}
     sections = [
         Section(measure.label, f"Throughout: {describe(constant)}." if constant else "", headline),
-        *(Section.of(figure) for figure in draw(charts(comparison, report.figures), context.folder)),
+        *(Section.of(figure) for figure in draw([chart for chart in wanted if chart.rows], context.folder)),
+        *(Section(chart.title, chart.caption) for chart in wanted if not chart.rows),
         Section("What was scored", _example(report), _sources(report)),
     ]
     if report.perplexities:
-        context.save("perplexities", perplexities := report.perplexities.table("summary"))
+        context.save("perplexities", perplexities := _perplexities(report.perplexities, report.over))
         caveat = (
             "Perplexity per token compares only between models with one tokenizer; per word it compares more widely."
         )
-        sections.insert(1, Section("Perplexity", caveat, perplexities.to_pylist()))
+        sections.insert(1, Section("Perplexity", caveat, perplexities))
     write_page(
         context.folder / "report.html", report.title, f"{measure.definition}{intervals} {report.note}".strip(), sections
     )
@@ -69,34 +71,54 @@ def _scores(report: Report) -> list[Score]:
     return [cell.params for cell in report.scores if isinstance(cell.params, Score)]
 
 
+def _factors(cell: Input) -> list[str]:
+    own = (*SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens")
+    return [name for name in cell.table("summary").column_names if name not in own]
+
+
 def _common_items(report: Report) -> tuple[pa.Table, pa.Table, int]:
-    """All cells' items and words, less the vignettes that some model could not score, and the number of those."""
-    texts = {}
-    for score in _scores(report):
-        if score.vignettes.key not in texts:
-            rows = score.vignettes.table("vignettes").select(["item", *TEXTS]).to_pylist()
-            texts[score.vignettes.key] = {row["item"]: tuple(row[name] for name in TEXTS) for row in rows}
-    cells = list(
-        zip(
-            report.scores,
-            report.scores.coordinates(),
-            (texts[score.vignettes.key] for score in _scores(report)),
-            strict=True,
-        )
-    )
-    unscored = {by_item[item] for cell, _, by_item in cells for item in cell.table("left_out")["item"].to_pylist()}
+    """All cells' items and words, less the vignettes that some model has no score for, and the number of those.
+
+    A model that was given a combination of factors lacks an item if it left it out, or if its `where` skipped it.
+    """
+    cells = list(zip(report.scores, _scores(report), strict=True))
+    texts, lacking = {}, set()
+    for cell, score in cells:
+        vignettes, items = score.vignettes.table("vignettes").to_pylist(), cell.table("items")
+        texts[cell.key] = {row["item"]: tuple(row[name] for name in TEXTS) for row in vignettes}
+        scored = set(items["item"].to_pylist())
+        given = scored | set(cell.table("left_out")["item"].to_pylist())
+        for _, group in grouped(vignettes, _factors(cell)):
+            if any(row["item"] in given for row in group):
+                lacking |= {texts[cell.key][row["item"]] for row in group if row["item"] not in scored}
 
     def kept(name: str) -> pa.Table:
         parts = []
-        for cell, coordinates, by_item in cells:
+        for cell, coordinates in zip(report.scores, report.scores.coordinates(), strict=True):
             table = cell.table(name)
-            out = pa.array([item for item, text in by_item.items() if text in unscored], table["item"].type)
+            out = pa.array([item for item, text in texts[cell.key].items() if text in lacking], table["item"].type)
             parts.append((coordinates, table.filter(pc.invert(pc.is_in(table["item"], out)))))
         return stack(parts)
 
     if not (items := kept("items")).num_rows:
-        raise InputError("no vignette could be scored by all of the models; choose nouns that they all know.")
-    return items, kept("words"), len(unscored)
+        raise InputError("no vignette was scored by all of the models; choose nouns that they all know.")
+    return items, kept("words"), len(lacking)
+
+
+def _perplexities(cells: Gathered, over: list[str]) -> list[Row]:
+    """With replicates, their mean and its interval."""
+    rows: list[Row] = cells.table("summary").to_pylist()
+    if not set(over) & set(coordinate_names(cells)):
+        return rows
+    means = []
+    for group, members in grouped(
+        rows, [name for name in rows[0] if name in (*coordinate_names(cells), "step") and name not in over]
+    ):
+        for name in ("perplexity", "word_perplexity"):
+            estimate = mean_over_replicates([row[name] for row in members])
+            group |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+        means.append(group | {"replicates": len(members)})
+    return means
 
 
 def _add_published(report: Report, summary: list[Row]) -> None:

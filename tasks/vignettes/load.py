@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator import Context, File, InputError, Task
 from tasks.readers.table import read_rows
 from tasks.rows import Row
-from tasks.vignettes.columns import ITEM_COLUMNS, TEXTS, WORD_COLUMNS, split_nouns
+from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, WORD_COLUMNS, split_nouns
 
 
 class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
@@ -35,9 +35,7 @@ class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
         if not found:
             raise InputError(f"{self.path.path}: the table has no rows; add vignettes below the header.")
         names = [name for name in dict.fromkeys(name for row in found for name in row.cells) if name not in TEXTS]
-        if taken := next(
-            (name for name in names if name in (*WORD_COLUMNS, *ITEM_COLUMNS, "reason", "step", "epoch")), None
-        ):
+        if taken := next((name for name in names if name in (*WORD_COLUMNS, *ITEM_COLUMNS, *SUMMARY_COLUMNS)), None):
             raise InputError(f"{self.path.path}: the scores have a column '{taken}' of their own; rename yours.")
         columns = {"item": list(range(len(found)))} | {
             name: _typed([row.cells.get(name) for row in found]) for name in names

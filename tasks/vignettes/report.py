@@ -6,7 +6,8 @@ from pydantic import model_validator
 
 from orchestrator import Context, Gathered, Params, Task, made_by
 from tasks.fields import Several, Where
-from tasks.reporting.replicates import check_replicates
+from tasks.reporting.replicates import check_axes
+from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, WORD_COLUMNS
 
 
 class FigureChoice(Params):
@@ -51,7 +52,7 @@ class Report(Task, name="vignettes.report", version=1, tables=["summary", "headl
 
     @model_validator(mode="after")
     def _over_names_axes(self) -> Self:
-        check_replicates(self.over, self.scores)
+        check_axes(self.over, self.scores, {*WORD_COLUMNS, *ITEM_COLUMNS, *SUMMARY_COLUMNS} - {"step", "epoch"})
         return self
 
     def run(self, context: Context) -> None:

@@ -226,3 +226,9 @@ def test_nucleus_sampling_keeps_the_token_that_crosses_p(top_p, kept):
     torch.testing.assert_close(
         drawn.bincount(minlength=5).double() / count, expected / expected.sum(), atol=0.01, rtol=0
     )
+
+
+def test_positions_are_exact_in_bfloat16():
+    model, positions = network(), torch.arange(300)
+    exact = model._embed(torch.zeros(300, 16, dtype=torch.float64), positions)
+    assert (model._embed(torch.zeros(300, 16, dtype=torch.bfloat16), positions) - exact).abs().max() < 0.005

@@ -61,6 +61,9 @@ def test_gc_leaves_all_that_the_product_did_not_write(project):
         command("gc", *forget, "--yes")
         assert all(path.exists() for path in [*mine, project.folder / "elsewhere/numbers.parquet"])
     assert not (output / "numbers.parquet").exists()
+    pretend_to_run(project)
+    command("gc", "--forget", "plan", "--yes")
+    assert all(path.exists() for path in mine)
 
 
 def test_gc_refuses_beside_a_launch_or_a_damaged_record(project):

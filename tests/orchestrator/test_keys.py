@@ -2,7 +2,8 @@
 
 import pytest
 
-from orchestrator import InputError
+from orchestrator import InputError, Params
+from orchestrator.task.keys import fingerprint, leaves
 
 PLAN = """
 matrix:
@@ -88,3 +89,17 @@ def test_a_task_is_keyed_by_the_included_files_that_it_imports(project):
     assert key("n = 1", version=", version=1") == key("n = 2", version=", version=1")
     with pytest.raises(InputError, match=r"my_helper\.py:2: ZeroDivisionError"):
         key("\nn = 1\n1 / 0")
+
+
+def test_members_of_a_union_differ_even_at_their_defaults():
+    class Adam(Params):
+        beta: float = 0.9
+
+    class Sgd(Params):
+        momentum: float = 0.0
+
+    class Own(Params):
+        keys: list[Adam | Sgd]
+
+    assert fingerprint(Own(keys=[Adam()])) != fingerprint(Own(keys=[Sgd()]))
+    assert list(leaves(Own(keys=[Sgd()]))) == [("keys.0.momentum", 0.0)]

@@ -224,3 +224,11 @@ def test_limits(project, text, message):
     project.plan(text)
     with pytest.raises(InputError, match=message):
         project.load()
+
+
+def test_set_chooses_among_named_values_that_stand_in_a_variable(project):
+    project.plan(
+        "vars: {sizes: {small: 1, big: 9}}\nmatrix: {size: $sizes}\nsteps: {a: {task: toy.numbers, params: {count: "
+        "$size}}}"
+    )
+    assert [task.count for task in tasks(project.load("size=big").study, "a")] == [9]

@@ -124,11 +124,23 @@ def test_what_cannot_work_is_refused_before_any_work(project, cluster):
     node = cluster.add_node(PYTHONPATH=f"{cluster.folder}:{project.folder / 'other'}")
     assert "has sacrebleu 0.1, and the driver" in refusal("run", cluster.address)
     cluster.kill_node(node)
+    assert project.journal() == []
+
+    # A node that joins later is left aside, and its job goes to another.
+    gates = [project.write(f"gate numbers {count}", "") for count in (1, 2)]
+    project.plan("matrix: {n: [1, 2, 3, 4]}\nsteps: {numbers: {task: toy.numbers, params: {count: $n}}}", "late.yaml")
+    running = project.start("run", "late.yaml", "--address", cluster.address)
+    running.until(lambda: len(project.journal()) == 2)
+    node = cluster.add_node(PYTHONPATH=f"{cluster.folder}:{project.folder / 'other'}")
+    running.until(lambda: "has sacrebleu 0.1" in running.output)
+    for gate in gates:
+        gate.unlink()
+    assert "Finished 4 jobs" in running.finish()
+    cluster.kill_node(node)
 
     project.environment["RAY_AUTH_TOKEN"] = "wrong"
     assert "does not accept this token" in refusal("run", cluster.address)
     assert "does not accept this token" in refusal("submit", cluster.url)
-    assert project.journal() == []
 
 
 def test_two_launches_share_their_jobs_and_a_full_disk_damages_nothing(project, cluster):

@@ -106,19 +106,19 @@ def test_impossible_designs_are_refused(params, message):
 
 def test_load_keeps_items_and_other_columns(project):
     path = project.write(
-        "v.csv", 'item,code,n,preface,first,between,second\nx7,007,1,Words:,"a,b , c d",Again:,"b, a"\nx8,NA,2,,a,,b'
+        "v.csv", 'item,code,k,preface,first,between,second\nx7,007,1,Words:,"a,b , c d",Again:,"b, a"\nx8,NA,2,,a,,b'
     )
     assert Load(path=path).vignettes() == [
         {
             "item": "x7",
             "code": "007",
-            "n": 1,
+            "k": 1,
             "preface": "Words:",
             "first": "a, b, c d",
             "between": "Again:",
             "second": "b, a",
         },
-        {"item": "x8", "code": "NA", "n": 2, "preface": "", "first": "a", "between": "", "second": "b"},
+        {"item": "x8", "code": "NA", "k": 2, "preface": "", "first": "a", "between": "", "second": "b"},
     ]
 
 

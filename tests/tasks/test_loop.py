@@ -4,7 +4,7 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from orchestrator import JobError, run_task
+from orchestrator import InputError, JobError, run_task
 from tasks.training.settings import Schedule
 from tasks.training.snapshots import Moment, choose
 from tests.trainings import KINDS, crashing_at, weights
@@ -113,3 +113,10 @@ def test_what_a_continuation_cannot_do_is_refused(trainings, params, message):
     first = trainings.run("gpt2")
     with pytest.raises(ValidationError, match=message):
         type(first.params).model_validate({"continue_from": first} | params)
+
+
+@pytest.mark.parametrize("params", [{"max_steps": 2}, {"keep": {"steps": 1}}, {"epochs": 0}])
+def test_a_continuation_cannot_end_before_it_begins(trainings, params):
+    first = trainings.run("gpt2", max_steps=3)
+    with pytest.raises(InputError, match="`continue_from` ended at step 3"):
+        run_task(type(first.params).model_validate({"continue_from": first} | params), trainings.folder)

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from orchestrator import Gathered, run_task
+from tasks.lm.perplexity import Perplexity
 from tasks.statistics import bootstrap, mean_over_replicates, median, trimmed_mean
 from tasks.vignettes.build import Build
 from tasks.vignettes.measures import item_measures
@@ -82,3 +83,36 @@ def test_a_report_over_seeds_and_designs(tiny_gpt2, tmp_path):
     assert drawn == [row["repeat_surprisal"] for row in summary if row["length"] == 26]
     page = (result.folder / "report.html").read_text()
     assert "&lt;script&gt;" in page and "<script" not in page and page.count("src=") == page.count('src="data:') == 4
+
+
+def test_models_are_compared_on_the_same_items_and_no_figure_shows_another_model(tiny_gpt2, tmp_path):
+    vignettes = run_task(Build(set_sizes=[3], sets=4, rotations=1), tmp_path)
+    wheres = {"all": {}, "some": {"noun_set": [0, 1]}}
+    scores = {
+        name: run_task(Score.model_validate({"model": tiny_gpt2, "vignettes": vignettes, "where": where}), tmp_path)
+        for name, where in wheres.items()
+    }
+    result = run_task(
+        Report.model_validate({"scores": scores, "figures": [{"x": "position", "where": {"label": "typo"}}]}), tmp_path
+    )
+    assert result.table("summary")["n"].to_pylist() == [2] * 6
+    assert "Not drawn" in (result.folder / "report.html").read_text() and not list(result.folder.glob("figures/*"))
+    with pytest.raises(ValueError, match="a column 'n' of its own; rename that axis"):
+        Report(scores=replace(scores["all"], axes={"n": 1}))
+
+
+def test_perplexities_are_averaged_over_replicates(trainings, tmp_path):
+    models = {seed: trainings.run("awd-lstm", seed=seed) for seed in (1, 2)}
+    vignettes = run_task(Build(set_sizes=[2], lengths=[4]), tmp_path)
+    scores, perplexities = (
+        Gathered(tuple(replace(run_task(make(model), tmp_path), axes={"seed": seed}) for seed, model in models.items()))
+        for make in (lambda model: Score(model=model, vignettes=vignettes), lambda model: Perplexity(model=model))
+    )
+    (row,) = (
+        run_task(Report(scores=scores, perplexities=perplexities, over=["seed"], figures=[]), tmp_path)
+        .table("perplexities")
+        .to_pylist()
+    )
+    assert (row["perplexity"], row["replicates"]) == pytest.approx(
+        (np.mean(perplexities.table("summary")["perplexity"]), 2)
+    )

@@ -1,0 +1,111 @@
+"""What launches do to a workspace, driven by hand and so without Ray."""
+
+import pytest
+
+from orchestrator import Context, FileOrFolder, JobError, ShardedTask, run_task
+from orchestrator.launch import select
+from orchestrator.scheduler.board import Board
+from orchestrator.scheduler.capacity import Request
+from orchestrator.scheduler.work import Site
+from orchestrator.tracking.view import RunView
+from orchestrator.workspace.records import Failure
+
+PLAN = """
+matrix: {n: [1, 2], row: [a, b]}
+steps:
+  first: {task: toy.numbers, params: {count: $n, source: start.txt}, resources: {accelerator: $row}}
+  second: {task: toy.powers, params: {numbers: $first}}
+"""
+
+
+@pytest.fixture
+def launch(project):
+    project.write("start.txt", "1")
+    project.plan(PLAN)
+
+    def start(force=()):
+        loaded = project.load()
+        with loaded.workspace.in_use():
+            selection = select(loaded, loaded.standings, [], force)
+            loaded.workspace.record_launch(loaded.study, selection.forcing)
+        requests, site = dict.fromkeys(selection.todo, Request(1)), Site(loaded.workspace.lock, {})
+        return Board(loaded.study, loaded.workspace, loaded.standings, requests, selection.forced, site, {})
+
+    return start
+
+
+def do(board, jobs=None):
+    """Commit the given jobs, or all."""
+    while ready := jobs or board.take_ready():
+        for job in ready:
+            if opened := board.begin(job):
+                board.commit(opened)
+        if jobs:
+            return
+
+
+def states(project):
+    return [standing.state for standing in project.load().standings.values()]
+
+
+def test_touching_an_input_spoils_nothing(project, launch):
+    opened = (board := launch()).begin(board.take_ready()[0])
+    project.write("start.txt", "1").chmod(0o600)
+    board.commit(opened)
+    assert states(project)[0] == "done"
+
+
+def test_an_interrupted_force_goes_on_where_it_was(launch):
+    do(launch())
+    forced = launch(["first"])
+    done, left = forced.take_ready()
+    do(forced, [done])
+    assert [job.name for job in launch(["first"]).take_ready()] == [left.name, "second n=1 row=a (+1)"]
+
+
+def test_a_launch_does_not_undo_what_another_has_forced_meanwhile(project, launch):
+    slow = launch()
+    do(slow, slow.take_ready())
+    do(launch(["first"]))
+    do(slow)
+    assert states(project) == ["done"] * 4
+
+
+def test_the_metrics_of_a_failed_job_do_not_outlive_it(launch):
+    opened = (board := launch()).begin(board.take_ready()[0])
+    Context(opened.work.folder.root).log({"score": -1})
+    board.fail(opened, Failure(message="a bug"))
+    again = (board := launch()).begin(board.take_ready()[0])
+    assert again.work.folder.read_metrics()[0] == [] and again.attempt.origin != opened.attempt.origin
+
+
+def test_where_does_not_relabel_a_shared_jobs_run(project, launch):
+    do(launch())
+
+    def view(*where):
+        loaded = project.load(where=where)
+        job = next(iter(loaded.study.jobs.values()))
+        return RunView.of(job, loaded.standings[job.key], partial=loaded.study.plan.partial)
+
+    assert view().name == "first n=1 row=a, b"
+    assert view("row=a").accepts(view().identity) and not view().accepts(view("row=a").identity)
+
+
+def test_hidden_files_do_not_travel_with_a_folder(project):
+    for name in ("data/a/b.txt", "data/.env", "data/.git/HEAD"):
+        project.write(name, "x")
+    project.plan("steps: {a: {task: toy.numbers}}")
+    copy = project.load().workspace.freeze(FileOrFolder.of("data")).path
+    assert [str(path.relative_to(copy)) for path in sorted(copy.rglob("*"))] == ["a", "a/b.txt"]
+
+
+def test_a_shard_that_is_not_json_fails_its_job_with_a_message(tmp_path):
+    class Ranges(ShardedTask, name="ranges", version=1):
+        def shards(self):
+            return [range(3)]
+
+        def run_shard(self, model, shard, context):
+            return {}
+
+    with pytest.raises(JobError, match="a shard must be made of lists"):
+        run_task(Ranges(), tmp_path)
