@@ -148,6 +148,8 @@ class Launch:
             from orchestrator.cluster.executor import Executor
 
             executor = Executor()
+            if address:
+                executor.find_node_types()
             capacity = Capacity(executor.nodes())
             requests, frozen = self._requests(todo, capacity), {}
             if address:

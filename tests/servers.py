@@ -41,11 +41,11 @@ def is_listening(port):
 class Cluster:
     """A head without CPUs. Nodes are added to it, with logical GPUs."""
 
-    def __init__(self, *, dashboard, head_options=(), **head_environment):
+    def __init__(self, *, dashboard, port=None, head_options=(), **head_environment):
         from huggingface_hub.constants import HF_HUB_CACHE
 
         self.folder = Path(tempfile.mkdtemp(prefix="ray-"))
-        self.port, self.dashboard_port = free_port(), free_port()
+        self.port, self.dashboard_port = port or free_port(), free_port()
         self.address, self.url = f"127.0.0.1:{self.port}", f"http://127.0.0.1:{self.dashboard_port}"
         self.client_environment = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

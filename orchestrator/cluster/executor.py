@@ -8,6 +8,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from orchestrator.cluster.autoscaler import NodeType, node_types
 from orchestrator.cluster.nodes import cluster_nodes, free_abandoned_reservations, own_seat
 from orchestrator.cluster.training import fit
 from orchestrator.errors import InputError
@@ -35,6 +36,7 @@ _plain = ray.remote(max_retries=0)(_run_plain)
 _plain_on_gpu = ray.remote(max_retries=0, max_calls=1)(_run_plain)
 _fit = ray.remote(max_retries=0, num_cpus=0)(fit)
 _check = ray.remote(max_retries=0, num_cpus=0)(problem_with_node)
+_node_types = ray.remote(max_retries=0, num_cpus=0, resources={"node:__internal_head__": 0.001})(node_types)
 _actor: Any = ray.remote(max_restarts=0)(ShardActor)
 
 
@@ -59,14 +61,24 @@ class Executor:
         self._pending: dict[Any, OnOutcome] = {}
         self._tasks: set[Any] = set()
         self._actors: set[Any] = set()
+        self._types: list[NodeType] = []
         self._unfit: set[str] = set()
         self._lost_training = False
 
     def nodes(self) -> list[Node]:
-        return [node for node in cluster_nodes() if node.id not in self._unfit]
+        return [node for node in cluster_nodes(self._types) if node.id not in self._unfit]
 
     def _labels(self) -> dict[str, str] | None:
         return {"ray.io/node-id": f"!in({','.join(sorted(self._unfit))})"} if self._unfit else None
+
+    def find_node_types(self) -> None:
+        try:
+            self._types = ray.get(_node_types.remote(ray.get_runtime_context().gcs_address))
+        except RayError as error:
+            print(
+                "Counting only on the nodes that are up, since the autoscaler's settings cannot be read: "
+                f"{_last_line(error)}"
+            )
 
     def check_nodes(self, site: Site) -> None:
         """Refuse a cluster with a node that could get work but not do it.

@@ -1,43 +1,38 @@
 """What Ray knows of the cluster's nodes, of this worker, and of reservations."""
 
+import math
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import ray
 from ray._private.state import state
 from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 
+from orchestrator.cluster.autoscaler import NodeType
 from orchestrator.scheduler.capacity import Node
 from orchestrator.scheduler.worker import Seat
 
 _ACCELERATOR = "accelerator_type:"
-UNBOUNDED_GROUP = 64
-"""How many more nodes are counted on where a type of node has no limit."""
 
 
 def _node(node_id: str | None, resources: Mapping[str, float]) -> Node:
     types = frozenset(name.removeprefix(_ACCELERATOR) for name in resources if name.startswith(_ACCELERATOR))
     # The autoscaler knows a type's memory only if its configuration says so.
-    memory = resources.get("memory", 0 if node_id else 1 << 50)
+    memory = resources.get("memory", 0 if node_id else math.inf)
     return Node(node_id, resources.get("CPU", 0), resources.get("GPU", 0), memory, types)
 
 
-def cluster_nodes() -> list[Node]:
+def cluster_nodes(types: Sequence[NodeType]) -> list[Node]:
     """The nodes that are up, and those that the autoscaler can still add."""
     nodes = [_node(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    config = state.get_cluster_config()
     unclaimed = Counter((node.cpus, node.gpus) for node in nodes)
-    for group in config.node_group_configs if config else []:
-        node = _node(None, group.resources)
-        present = (
-            unclaimed[node.cpus, node.gpus]
-            if group.max_count < 0
-            else min(unclaimed[node.cpus, node.gpus], group.max_count)
-        )
+    for each in types:
+        node = _node(None, each.resources)
+        present = min(unclaimed[node.cpus, node.gpus], each.most)
         unclaimed[node.cpus, node.gpus] -= present
-        nodes += [node] * (UNBOUNDED_GROUP if group.max_count < 0 else group.max_count - present)
+        nodes += [node] * (each.most - present)
     return nodes
 
 

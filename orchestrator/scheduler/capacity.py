@@ -116,7 +116,7 @@ class Capacity:
         for place in order or range(len(free)):
             if request.suits(self.nodes[place]):
                 room = min(
-                    int(left / wanted + _SLACK)
+                    int(min(left / wanted + _SLACK, request.workers))
                     for left, wanted in zip(free[place], request.amounts, strict=True)
                     if wanted
                 )

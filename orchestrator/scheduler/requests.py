@@ -61,7 +61,7 @@ def _default_cpus(nodes: Sequence[Node], gpus: float, workers: int) -> float:
 
 def _amounts(cpus: float, gpus: float, memory: float) -> str:
     parts = [f"{cpus:g} CPU{'s' * (cpus != 1)}", f"{gpus:g} GPU{'s' * (gpus != 1)}"]
-    return ", ".join(parts + [f"{memory / 1e9:.1f} GB"] * bool(memory))
+    return ", ".join(parts + [f"{memory / 1e9:.1f} GB"] * (0 < memory < math.inf))
 
 
 def _describe(request: Request) -> str:
