@@ -4,6 +4,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler
 
+from orchestrator import InputError
+
 Item = TypeVar("Item")
 
 
@@ -22,6 +24,11 @@ def _listed(value: Any) -> Any:
 def kind_alone(given: Any) -> Any:
     """Lets `word` stand for `{kind: word}`."""
     return {"kind": given} if isinstance(given, str) else given
+
+
+def check_heads(heads: int, width: int) -> None:
+    if width % heads:
+        raise InputError(f"{heads} heads do not divide the width {width}; change one of them.", field="heads")
 
 
 def or_its_kind(model: Any) -> BeforeValidator:

@@ -17,6 +17,7 @@ from orchestrator.errors import InputError, JobError
 from orchestrator.signals import INTERRUPTED
 from orchestrator.task.origin import coming_from
 from orchestrator.version import VERSION
+from orchestrator.workspace.records import DISK_FULL
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -68,7 +69,7 @@ def main() -> None:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        complain("Error: the disk is full; free some space (see `orchestrator gc`) and run again.")
+        complain(f"Error: {DISK_FULL.message}")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

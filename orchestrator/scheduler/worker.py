@@ -21,7 +21,7 @@ from orchestrator.task import shards, sources
 from orchestrator.task.context import Context
 from orchestrator.task.keys import files_of
 from orchestrator.task.registry import claim_packages
-from orchestrator.workspace.records import Failure
+from orchestrator.workspace.records import DISK_FULL, Failure
 
 LIBRARIES = (
     "torch",
@@ -119,7 +119,7 @@ def failure_of(error: Exception) -> Failure:
     if isinstance(error, InputError | JobError):
         return Failure(message=str(error), bad_input=isinstance(error, InputError))
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
-        return Failure(message="the disk is full; free some space (see `orchestrator gc`) and run again.")
+        return DISK_FULL
     return Failure(message=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:500]}")
 
 

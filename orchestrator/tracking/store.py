@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from orchestrator.storage import read_json, write_json
+from orchestrator.storage import read_json, staged_file, write_json
 from orchestrator.task.keys import digest
 from orchestrator.workspace.records import Record
 from orchestrator.workspace.workspace import Workspace
@@ -40,6 +40,10 @@ def without_password(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def _sqlite(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
 class Store:
     """A tracking URI, or by default SQLite in the workspace."""
 
@@ -47,7 +51,7 @@ class Store:
         self.workspace = workspace
         self.database = workspace.mlflow / "mlflow.db"
         self.is_own = not uri
-        self.uri = uri or f"sqlite:///{quote(str(self.database))}"
+        self.uri = uri or _sqlite(self.database)
         self.is_server = self.uri.startswith(("http:", "https:", "databricks"))
         self.shown = str(self.database) if self.is_own else without_password(self.uri)
         self._receipts = workspace.mlflow / "published" / ("own" if self.is_own else digest(self.shown))
@@ -76,6 +80,9 @@ class Store:
         with self.workspace.exclusively("mlflow"):
             if self.is_missing():
                 shutil.rmtree(self._receipts, ignore_errors=True)
+                # Its tables are made in many steps, and a store that a crash left half made would never open.
+                with staged_file(self.database) as staging:
+                    MlflowClient(_sqlite(staging))
             client = MlflowClient(self.uri)
             self._follow_move()
         return client

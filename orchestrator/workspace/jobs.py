@@ -11,7 +11,7 @@ from typing import IO
 
 from orchestrator.storage import STAGING, is_locked, try_lock
 from orchestrator.task.folder import JobFolder
-from orchestrator.workspace.records import Attempt, Failure, Manifest
+from orchestrator.workspace.records import DISK_FULL, Attempt, Failure, Manifest
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ class JobStore:
         shutil.rmtree(self.folder(attempt).root, ignore_errors=True)
 
     def fail(self, attempt: Attempt, failure: Failure) -> None:
+        if failure == DISK_FULL:  # What it left half written would keep the disk full for all other jobs.
+            _tidy(self.folder(attempt), keep_output=True)
         attempt.model_copy(update={"failure": failure}).write(self.root / "attempt.json")
 
     def commit(self, manifest: Manifest) -> None:

@@ -30,6 +30,9 @@ class Failure(Record):
     bad_input: bool = False
 
 
+DISK_FULL = Failure(message="the disk is full; free some space (see `orchestrator gc`) and run again.")
+
+
 class Attempt(Record):
     """Work on a job that has begun. Each resumption moves its folder to a new id, out of reach of stray workers."""
 

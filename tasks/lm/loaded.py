@@ -3,9 +3,11 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from models.awd_lstm import AwdLstm, LstmConfig
 from models.lstm_surprisal import LstmScorer
@@ -33,7 +35,7 @@ def load_model(folder: Path, dtype: torch.dtype, *, random_seed: int | None = No
         from models.pretrained import is_causal, load_causal
 
         model = load_causal(folder, dtype, random_seed=random_seed)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
         raise InputError(f"cannot load {folder} as a causal language model: {str(error).splitlines()[0]}") from None
     if not is_causal(model):
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from orchestrator import Context, FileOrFolder, Input, InputError, Params, TrainingTask, Unkeyed, made_by
-from tasks.fields import Probability, kind_alone
+from tasks.fields import Probability, check_heads, kind_alone
 from tasks.lm.corpus import Corpus
 from tasks.lm.hub import HubModel, config_of, find_model
 from tasks.training.settings import Training
@@ -63,10 +63,7 @@ class Gpt2(Params):
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
-            raise InputError(
-                f"{self.heads} heads do not divide the width {self.width}; change one of them.", field="heads"
-            )
+        check_heads(self.heads, self.width)
         return self
 
 

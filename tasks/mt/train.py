@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from orchestrator import Context, Input, InputError, Params, TrainingTask, made_by
-from tasks.fields import Probability, or_its_kind
+from tasks.fields import Probability, check_heads, or_its_kind
 from tasks.mt.corpus import Corpus
 from tasks.training.settings import Schedule, ScheduleKind, Training
 
@@ -29,10 +29,7 @@ class Model(Params):
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
-            raise InputError(
-                f"{self.heads} heads do not divide the width {self.width}; change one of them.", field="heads"
-            )
+        check_heads(self.heads, self.width)
         return self
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from orchestrator import Context, InputError
-from orchestrator.workspace.records import Failure, Manifest
+from orchestrator.workspace.records import DISK_FULL, Failure, Manifest
 from orchestrator.workspace.survey import standing_of
 from orchestrator.workspace.workspace import Workspace
 
@@ -107,6 +107,13 @@ def test_a_line_of_metrics_torn_by_a_crash_spoils_no_other(store):
     folder = store.folder(begin(store))
     Context(folder.root).log({"loss": 2}, 2)
     assert [record["values"] for record in folder.read_metrics()[0]] == [{"loss": 3}, {"loss": 2}]
+
+
+def test_a_job_that_fills_the_disk_gives_back_what_it_half_wrote(store):
+    attempt = begin(store)
+    (store.folder(attempt).output / "huge").touch()
+    store.fail(attempt, DISK_FULL)
+    assert standing_of(store, {}).state == "failed" and not list(store.root.rglob("huge"))
 
 
 def test_a_later_format_is_refused(tmp_path):

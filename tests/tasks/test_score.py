@@ -2,7 +2,10 @@
 
 import json
 import math
+import os
+import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -116,3 +119,22 @@ def test_a_model_that_sees_ahead_is_refused(gpt2, tmp_path):
     AutoTokenizer.from_pretrained(gpt2).save_pretrained(tmp_path / "bert")
     with pytest.raises(InputError, match="sees the tokens that it predicts"):
         score(tmp_path, model=tmp_path / "bert", vignettes=run_task(Build(sets=1), tmp_path))
+
+
+@pytest.mark.parametrize("route", ["remote code", "pickle"])
+def test_nothing_that_comes_with_a_model_is_run(tiny_gpt2, tmp_path, route):
+    folder, proof = Path(shutil.copytree(tiny_gpt2, tmp_path / "model")), tmp_path / "it ran"
+    if route == "pickle":
+
+        class Payload:
+            def __reduce__(self):
+                return os.mkdir, (str(proof),)
+
+        (folder / "model.safetensors").unlink()
+        torch.save({"weight": Payload()}, folder / "pytorch_model.bin")
+    else:
+        (folder / "own.py").write_text(f"import os\nos.mkdir({str(proof)!r})")
+        (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
+    with pytest.raises(InputError, match="cannot load"):
+        score(tmp_path, model=folder, vignettes=run_task(Build(sets=1), tmp_path))
+    assert not proof.exists()
