@@ -13,6 +13,7 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
 from orchestrator import as_text, write_csv
 from tasks.rows import Row, describe, grouped, levels
@@ -120,7 +121,7 @@ def _panel(axes: Axes, chart: Chart, rows: list[Row], series: list[Any]) -> None
             if row.get("low") is not None:
                 axes.vlines(x, row["low"], row["high"], color=style["color"], linewidth=1)
             if row.get("published") is not None:
-                axes.plot(x, row["published"], "x", color="black", markersize=5, markeredgewidth=0.9)
+                axes.plot(x, row["published"], "x", color=style["color"], markersize=7, markeredgewidth=1.1)
     if chart.baseline is not None:
         axes.axhline(chart.baseline, color="0.75", linewidth=0.7, zorder=0)
     axes.set_xlabel(chart.x.replace("_", " "))
@@ -151,7 +152,8 @@ def _ticks(axes: Axes, xs: list[Any], numeric: bool) -> None:
             axes.set_xscale("log")
         else:
             axes.set_xscale("symlog", linthresh=positive[0], linscale=0.4)
+            axes.set_xlim(-positive[0] / 2, 1.5 * positive[-1])
         axes.minorticks_off()
-        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_major_formatter(EngFormatter(sep="") if positive[-1] >= 1000 else "{x:g}")
     if len(xs) <= MOST_TICKS and sum(map(len, names)) <= 26:
         axes.set_xticks(xs, names)
