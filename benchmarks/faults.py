@@ -1,4 +1,4 @@
-"""The long fault test: kills workers, actors, nodes and the driver of a plan on a two-node cluster on loopback."""
+"""The long fault test: kills workers, actors, nodes and the driver of a plan on a three-node cluster on loopback."""
 
 import argparse
 import tempfile
@@ -17,11 +17,11 @@ def main() -> None:
     arguments = parser.parse_args()
     began = time.monotonic()
     with Cluster(dashboard=False) as cluster, tempfile.TemporaryDirectory() as folder, Project(Path(folder)) as project:
-        for _ in range(2):
+        for _ in range(3):  # Two for the training, so that actors work beside it.
             cluster.add_node()
-        counts = list(range(2, 10 + arguments.faults // 2))
+        counts = list(range(2, 10 + arguments.faults * 2 // 3))
         struck = run_with_faults(
-            project, cluster, arguments.faults, arguments.seed, counts, epochs=arguments.faults // 5
+            project, cluster, arguments.faults, arguments.seed, counts, epochs=arguments.faults // 10
         )
     print(f"Equal to an undisturbed run after {dict(struck)}, in {time.monotonic() - began:.0f} s.")
 

@@ -25,7 +25,9 @@ class StepResults:
 
     def table(self, name: str | None = None) -> pa.Table:
         if not self.outputs:
-            raise InputError(f"no cell of the step '{self.missing[0].step}' is done; run the plan first.")
+            raise InputError(
+                f"no cell of the step '{self.missing[0].step}' is done as the plan now stands; `status` says why."
+            )
         if not self.tables:
             raise InputError(f"this step has no tables; its files are in {self.outputs[0][1]}.")
         name = name or self.tables[0]

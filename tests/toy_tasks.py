@@ -46,7 +46,7 @@ class Numbers(Task, name="toy.numbers", tables=["numbers"]):
 
     def run(self, context):
         work(f"numbers {self.count}")
-        print(f"counting to {self.count}")
+        context.note(f"counting to {self.count}")
         start = int(self.source.path.read_text()) if self.source else 0
         context.save("numbers", {"n": list(range(start, start + self.count))})
         context.log({"count": self.count, "odd name@1": 1})

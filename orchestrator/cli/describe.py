@@ -90,6 +90,7 @@ def _parameters(model: type[BaseModel], indent: str) -> Iterator[str]:
             if field.is_required() or isinstance(default, BaseModel)
             else f" = {as_text(to_jsonable_python(default))}"
         )
+        line += " (required)" * (field.is_required() and not (field.description or "").startswith("By default"))
         yield line + (f"  ({' | '.join(map(as_text, choices))})" if len(choices) > 1 else "")
         yield from textwrap.wrap(
             field.description or "", 100, initial_indent=f"{indent}    ", subsequent_indent=f"{indent}    "

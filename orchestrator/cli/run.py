@@ -119,7 +119,7 @@ def _print_headlines(loaded: Loaded, only: list[str]) -> None:
         if results.tables:
             print_table(results.table("headline" if "headline" in results.tables else None))
         for page in pages[:20]:
-            say(f"Report: {page}")
+            say(f"Report: {page}" + " (figures/ beside it has PNG, PDF and CSV)" * (page.parent / "figures").is_dir())
 
 
 def _print_ending(loaded: Loaded, ending: Ending, plan: str, seconds: float) -> None:

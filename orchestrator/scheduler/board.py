@@ -26,7 +26,7 @@ from orchestrator.workspace.workspace import Workspace
 MOST_LOSSES = 3
 RETRY_LOCK_SECONDS = 0.5
 
-Change = Literal["started", "done", "failed", "retrying", "interrupted", "waiting"]
+Change = Literal["started", "done", "failed", "retrying", "interrupted", "waiting", "note"]
 Listener = Callable[[Job, Change, str], None]
 
 
@@ -180,6 +180,9 @@ class Board:
             return
         self._close(opened)
         self._done(opened.job, opened.attempt, "")
+        with suppress(FileNotFoundError):  # A resumed job may have said a thing twice.
+            for note in dict.fromkeys(opened.work.folder.notes.read_text(encoding="utf-8").splitlines()):
+                self._tell(opened.job, "note", note)
 
     def _spoilt(self, opened: OpenJob) -> bool:
         """Fail a job whose input file has changed, and drop its progress, which may hold the other content."""

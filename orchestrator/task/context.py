@@ -69,6 +69,13 @@ class Context:
             with self._job.metrics.open("a", encoding="utf-8") as file:
                 file.write(json.dumps({"step": int(step), "time": time.time(), "values": values}) + "\n")
 
+    def note(self, text: str) -> None:
+        """Say something that the user should not miss. It goes to the log, and `run` shows it when the job ends."""
+        if self.rank == 0:
+            print(text)
+            with self._job.notes.open("a", encoding="utf-8") as file:
+                print(text, file=file)
+
     def progress(self, done: int, total: int, unit: str = "steps") -> None:
         """Say how far the job is. Cheap enough to call on every step."""
         if self.rank == 0 and time.monotonic() - self._reported > PROGRESS_SECONDS:

@@ -31,6 +31,10 @@ class JobFolder:
         return self.root / "log.txt"
 
     @property
+    def notes(self) -> Path:
+        return self.root / "notes.txt"
+
+    @property
     def metrics(self) -> Path:
         return self.root / "metrics.jsonl"
 

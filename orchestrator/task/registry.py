@@ -61,7 +61,12 @@ class Registry:
 
     def find(self, name: str) -> type[BaseTask]:
         if name not in self._own and name not in _installed():
-            raise InputError(f"unknown task '{name}'; {suggest(name, self.names())}")
+            own = (
+                ""
+                if (fix := suggest(name, self.names())).startswith("did")
+                else " One of your own needs its file under a plan's `include`."
+            )
+            raise InputError(f"unknown task '{name}'; {fix}{own}")
         task: type[BaseTask] = self._own.get(name) or _installed()[name].load()
         if missing := sorted(task.__abstractmethods__):
             raise InputError(f"the task '{name}' lacks a method; add {' and '.join(missing)} to {task.__name__}.")

@@ -51,7 +51,16 @@ def _attempt_files(folder: JobFolder, current: Manifest | None, unfinished: Atte
     if manifest is None and not (unfinished and unfinished.id == folder.root.name):
         return []  # Collected before, so that only a user's files can be left.
     output = [folder.output] if manifest is None else [folder.output / name for name in manifest.files]
-    own = [folder.shards, folder.checkpoints, folder.scratch, folder.log, folder.metrics, folder.progress, folder.stop]
+    own = [
+        folder.shards,
+        folder.checkpoints,
+        folder.scratch,
+        folder.log,
+        folder.notes,
+        folder.metrics,
+        folder.progress,
+        folder.stop,
+    ]
     files = [
         file for path in [*output, *own, *folder.root.glob(f"{STAGING}*"), folder.replaced] for file in _under(path)
     ]

@@ -170,5 +170,5 @@ def _headline(comparison: Comparison) -> list[Row]:
                 {axis: row[axis] for axis in comparison.axes} in comparison.unpaired,
             )
             line[f"{first} less baseline"] = difference_text(test) if test else "no baseline" if alone else None
-        rows.append(line | {"replicates": row["replicates"]})
+        rows.append(line | {"replicates": row["replicates"], "sentences": row["sentences"]})
     return rows

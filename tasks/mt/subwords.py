@@ -102,7 +102,7 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
                 "target_tokens": sum(len(target) - 1 for _, target in kept),
             }
         )
-        print(
+        (context.note if reasons else print)(
             f"{split}: kept {len(kept):,} pairs; "
             f"dropped {reasons['too long']:,} of over {limit} tokens and {reasons['empty side']:,} with an empty side."
         )

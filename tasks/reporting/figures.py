@@ -74,11 +74,19 @@ def _figure(chart: Chart) -> Figure:
     panels = grouped(chart.rows, chart.panels)
     lines = math.ceil(len(panels) / PANELS_IN_A_ROW)
     columns = math.ceil(len(panels) / lines)
+    if (
+        len(chart.panels) > 1
+        and (across := len(levels(chart.rows, chart.panels[-1]))) <= PANELS_IN_A_ROW
+        and len(panels) == across * len(grouped(chart.rows, chart.panels[:-1]))
+    ):
+        lines, columns = len(panels) // across, across
     series = levels(chart.rows, chart.color or "")
     figure = Figure(figsize=(max(3.0 * columns, 4.0) + 1.6, 2.9 * lines + 0.2), layout="constrained")
     grid = list(figure.subplots(lines, columns, sharey=True, squeeze=False).flat)
     for number, (axes, (values, rows)) in enumerate(zip(grid, panels, strict=False)):
-        axes.set_title(textwrap.fill(describe(values), 38))
+        axes.set_title(
+            "\n".join(textwrap.fill(describe({name: value}), 44) for name, value in values.items() if value is not None)
+        )
         _panel(axes, chart, rows, series)
         if number % columns == 0:
             axes.set_ylabel(chart.y_label)

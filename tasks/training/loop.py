@@ -63,6 +63,10 @@ class _Loop:
                 self._step(batch, total, ends_epoch=batch is batches[-1])
                 if self._is_over():
                     break
+        if 0 < progress.step < settings.schedule.warmup and not settings.max_steps:
+            self._context.note(
+                f"It ended after {progress.step} steps, within its `schedule.warmup` of {settings.schedule.warmup}."
+            )
         self._finish()
 
     def _is_over(self) -> bool:

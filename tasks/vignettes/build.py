@@ -129,16 +129,28 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
 
     def run(self, context: Context) -> None:
         rows = self.vignettes()
+        for label, sets in self._pools().items():
+            if any(isinstance(design.nouns.get(label), File) for design in self.designs or [self]):
+                context.note(
+                    f"'{label}' has {sum(map(len, sets))} nouns in {len(sets)} sets; the first is {', '.join(sets[0])}."
+                )
         context.save("vignettes", rows)
         context.log({"vignettes": len(rows)})
 
+    def _pools(self) -> dict[str, list[list[str]]]:
+        designs: list[Design] = self.designs or [self]
+        return {
+            label: read_pool(pool, max(size for each in designs if label in each.nouns for size in each.set_sizes))
+            for label, pool in {label: pool for design in designs for label, pool in design.nouns.items()}.items()
+        }
+
     def vignettes(self) -> list[Row]:
         designs: list[Design] = self.designs or [self]
+        pools = self._pools()
         distinct: dict[tuple[Any, ...], Row] = {}
         for design in designs:
             for label in _in_order(design.nouns, POOL_NAMES):
-                largest = max(size for each in designs if label in each.nouns for size in each.set_sizes)
-                for row in _cross(design, label, read_pool(design.nouns[label], largest)):
+                for row in _cross(design, label, pools[label]):
                     distinct.setdefault(tuple(row.values()), row)
                     if len(distinct) > MOST_VIGNETTES:
                         raise InputError(f"over {MOST_VIGNETTES:,} vignettes; cross fewer factors, with `designs`.")
@@ -150,6 +162,13 @@ def _cross(design: Design, pool: str, sets: list[list[str]]) -> Iterator[Row]:
         raise InputError(
             f"the pool '{pool}' has a set of only {smallest} nouns, fewer than the set size {max(design.set_sizes)}; "
             "add nouns or lower `set_sizes`.",
+            field="nouns",
+        )
+    if len(sets) == 1 and "novel" in design.conditions:
+        count, size = len(sets[0]), max(design.set_sizes)
+        raise InputError(
+            f"{count} nouns make only one set of {size}, and the condition novel needs another set; "
+            f"give {2 * size} nouns, or set sizes of at most {count // 2}.",
             field="nouns",
         )
     wordings = []

@@ -103,6 +103,7 @@ def _chart(comparison: Comparison, choice: FigureChoice) -> Chart:
     shown = [*panels, *([color] if color else [])]
     if choice.x == "position":
         along = summarise(_words_of(comparison, rows), [*shown, "list", "position"], SURPRISAL, comparison.over)
+        along = [row | {"list": ("first", "second")[row["list"] - 1]} for row in along]
         title = choice.title or "Surprisal along the lists"
         return Chart(
             title,

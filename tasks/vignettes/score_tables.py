@@ -32,7 +32,9 @@ def save(task: Score, shards: Mapping[str, pa.Table], context: Context) -> None:
             "choose nouns that the model knows."
         )
     if left_out:
-        print(f"Left out {len(left_out)} of {len(items) + len(left_out)} items, whose nouns the vocabulary lacks.")
+        context.note(
+            f"Left out {len(left_out)} of {len(items) + len(left_out)} items, whose nouns the vocabulary lacks."
+        )
 
     factors = factors_of(vignettes.to_pylist()) if task.by is None else task.by
     by = [*marks.column_names, *factors]

@@ -12,7 +12,8 @@ def test_only_the_missing_work_is_done(project):
     assert "Would run 7 of 7 jobs" in project.cli("run", "plan.yaml", "--dry-run")
     assert not project.workspace.exists()
 
-    assert "total\ntotal\n   64\n" in project.cli("run", "plan.yaml")
+    output = project.cli("run", "plan.yaml")
+    assert "total\ntotal\n   64\n" in output and "numbers size=large: counting to 3" in output
     assert len({process for what, process in project.journal() if what.startswith("shard")}) <= 2
     runs = project.runs()
     assert {run.info.status for run in runs.values()} == {"FINISHED"} and len(runs) == 7

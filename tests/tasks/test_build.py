@@ -93,7 +93,8 @@ def test_ones_own_materials(project):
     ("params", "message"),
     [
         ({"set_sizes": 11}, "only 10 nouns, fewer than the set size 11"),
-        ({"nouns": [["a", "b"]], "set_sizes": 2}, "novel needs another set"),
+        ({"nouns": [["a", "b"]], "set_sizes": 2}, "2 nouns make only one set of 2.*give 4 nouns"),
+        ({"nouns": [["a", "b"], ["b", "a"]], "set_sizes": 2}, "another set that shares no noun"),
         ({"nouns": [["a", "a"]], "set_sizes": 2, "conditions": "permute"}, "permute needs two different nouns"),
         ({"lengths": 2000}, "gives about"),
         ({"nouns": "semantik"}, "did you mean 'semantic'"),
