@@ -23,7 +23,7 @@ def stack(parts: Sequence[tuple[Mapping[str, Any], pa.Table]]) -> pa.Table:
     import numpy as np
     import pyarrow as pa
 
-    table = _concatenate([part for _, part in parts])
+    table = _concatenate([part for _, part in parts]).replace_schema_metadata(parts[0][1].schema.metadata)
     owner = np.repeat(np.arange(len(parts)), [part.num_rows for _, part in parts])
     for position, name in enumerate(dict.fromkeys(name for axes, _ in parts for name in axes)):
         values = [axes.get(name) for axes, _ in parts]

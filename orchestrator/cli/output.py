@@ -69,6 +69,8 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]], *, clip: bo
 
 
 def print_table(table: pa.Table) -> None:
+    if caption := (table.schema.metadata or {}).get(b"caption"):
+        say(caption.decode())
     head = table.slice(0, MOST_ROWS)
     print_rows(table.column_names, list(zip(*(column.to_pylist() for column in head.columns), strict=True)), clip=True)
     if table.num_rows > MOST_ROWS:

@@ -21,14 +21,16 @@ if TYPE_CHECKING:
 PROGRESS_SECONDS = 0.5
 
 
-def write_table(path: Path, rows: Any) -> None:
+def write_table(path: Path, rows: Any, caption: str = "") -> None:
     """Write an Arrow table, a data frame, a dict of columns or a list of rows as Parquet."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     if isinstance(rows, list):
         rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
-    pq.write_table(pa.table(rows), path, compression="zstd")
+    pq.write_table(
+        pa.table(rows).replace_schema_metadata({"caption": caption} if caption else None), path, compression="zstd"
+    )
 
 
 class Context:
@@ -56,11 +58,11 @@ class Context:
         torch.cuda.set_device(self._gpu)
         return f"cuda:{self._gpu}"
 
-    def save(self, name: str, rows: pa.Table | Mapping[str, Any] | list[dict[str, Any]]) -> None:
-        """Save a table of the result."""
+    def save(self, name: str, rows: pa.Table | Mapping[str, Any] | list[dict[str, Any]], caption: str = "") -> None:
+        """Save a table of the result. The caption stands above it where it is printed."""
         if self.rank == 0:
             with staged_file(self.folder / f"{name}.parquet", durable=False) as path:
-                write_table(path, rows)
+                write_table(path, rows, caption)
 
     def log(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
         """Record metrics, which appear in MLflow while the job runs."""

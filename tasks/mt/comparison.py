@@ -73,7 +73,7 @@ def write_report(report: Report, context: Context) -> None:
     ]
     comparison = Comparison(report, rows, axes, metrics, summary, *_differences(report, rows, axes, metrics))
     context.save("summary", _as_table(summary, axes))
-    context.save("headline", _as_table(_headline(comparison), axes))
+    context.save("headline", _as_table(_headline(comparison), axes), f"{report.title}:")
     if comparison.differences:
         context.save("differences", _as_table(comparison.differences, axes))
     write_translation_page(comparison, context.folder)

@@ -34,7 +34,7 @@ def write_report(report: Report, context: Context) -> None:
     _add_published(report, summary)
     headline = _headline(summary, varying(summary, [*models, *factors]), measure.column)
     context.save("summary", summary)
-    context.save("headline", headline)
+    context.save("headline", headline, f"{report.title}. {measure.label}, with 95% intervals:")
     context.log({"items_left_out": dropped})
 
     comparison = Comparison(summary, words, models, factors, over, measure)

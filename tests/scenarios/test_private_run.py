@@ -15,7 +15,8 @@ def test_gpt2_is_scored_offline_and_in_private(project, gpt2):
           report: {task: vignettes.report, params: {scores: $recall}}
         """,
     )
-    assert "report.html" in run_watched(project, "run", "plan.yaml")
+    output = run_watched(project, "run", "plan.yaml")
+    assert "Repeat surprisal (%)" in output and "report.html" in output
     repeat, permute, novel = project.table("report")["repeat_surprisal"].to_pylist()
     assert repeat < 10 < permute < 80 < novel
     assert project.runs()["recall"].data.metrics["repeat_surprisal/repeat"] == repeat
