@@ -63,9 +63,9 @@ class _Loop:
                 self._step(batch, total, ends_epoch=batch is batches[-1])
                 if self._is_over():
                     break
-        if 0 < progress.step < settings.schedule.warmup and not settings.max_steps:
+        if 0 < progress.step < settings.schedule.warmup / 2 and not settings.max_steps:
             self._context.note(
-                f"It ended after {progress.step} steps, within its `schedule.warmup` of {settings.schedule.warmup}."
+                f"It ended after {progress.step} steps, early in its `schedule.warmup` of {settings.schedule.warmup}."
             )
         self._finish()
 

@@ -139,7 +139,7 @@ def test_what_cannot_work_is_refused_before_any_work(project, cluster):
     cluster.kill_node(node)
 
     project.environment["RAY_AUTH_TOKEN"] = "wrong"
-    assert "does not accept this token" in refusal("run", cluster.address)
+    assert "does not accept this token" in refusal("run", cluster.address, "--force", "numbers")
     assert "does not accept this token" in refusal("submit", cluster.url)
 
 
