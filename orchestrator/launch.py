@@ -25,6 +25,9 @@ from orchestrator.tracking.store import Store
 from orchestrator.workspace.records import Attempt, Failure
 from orchestrator.workspace.survey import Standing, missing, standing_of, survey
 
+QUIETLY_PUBLISHED = 100
+"""More runs than this take long enough to look like a hang."""
+
 Watcher = Callable[[Board], AbstractContextManager[Callable[[], None]]]
 """Shows a board during its block, and yields the function that refreshes the display."""
 
@@ -126,6 +129,8 @@ class Launch:
         try:
             yield publisher
         finally:
+            if (waiting := len(publisher.behind())) > QUIETLY_PUBLISHED and not publisher.problem:
+                print(f"Writing {waiting:,} runs to MLflow. If this is interrupted, `sync` does the rest.", flush=True)
             publisher.close(self._stop.final_deadline)
             self._ending.unpublished, self._ending.store_problem = publisher.behind(), publisher.problem
 
