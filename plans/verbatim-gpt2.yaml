@@ -10,11 +10,7 @@ vars:
   centre: {set_size: 10, length: 26, filler: intact, frame: plain}
 
 matrix:
-  weights:
-    trained: {ablation: null, where: null}
-    random: {ablation: random-weights, where: $centre}
-    shuffled-qk: {ablation: shuffle-qk, where: $centre}
-    shuffled-in-heads: {ablation: shuffle-qk-within-heads, where: $centre}
+  draw: [0, 1, 2, 3, 4] # Of the controls' weights. One shuffle's figure can differ from another's by 20 points.
 
 steps:
   stimuli:
@@ -28,26 +24,36 @@ steps:
         - {frames: [plain, name, comma, shuffled-preface, shuffled-prompt]}
   recall:
     task: vignettes.score
-    params: {model: $model, vignettes: $stimuli, ablation: $weights.ablation, where: $weights.where}
+    params: {model: $model, vignettes: $stimuli}
+  random:
+    task: vignettes.score
+    params: {model: $model, vignettes: $stimuli, where: $centre, ablation: {kind: random-weights, seed: $draw}}
+  shuffled:
+    task: vignettes.score
+    params: {model: $model, vignettes: $stimuli, where: $centre, ablation: {kind: shuffle-qk, seed: $draw}}
+  shuffled_in_heads:
+    task: vignettes.score
+    params: {model: $model, vignettes: $stimuli, where: $centre, ablation: {kind: shuffle-qk-within-heads, seed: $draw}}
   report:
     task: vignettes.report
     gather: all
     params:
-      scores: $recall
+      scores: {trained: $recall, random: $random, shuffled-qk: $shuffled, shuffled-in-heads: $shuffled_in_heads}
+      over: [draw]
       title: Verbatim short-term memory in GPT-2
       note: >-
         Published figures are for GPT-2 small, from Armeni, Honey and Linzen (CoNLL 2022). Only 2 / 58 / 96 is in
         the paper's text; the others were read by eye from the authors' plots (±2). The frames and fillers here are
         not the paper's, and the nouns are the paper's only if the plan was told so.
       figures:
-        - {x: position, panel: nouns, where: {weights: trained}}
+        - {x: position, panel: nouns, where: {label: trained}}
         - {x: set_size, panel: nouns}
         - {x: length, panel: nouns}
         - {x: filler, panel: nouns}
         - {x: frame, panel: nouns}
-        - {x: weights, panel: nouns}
+        - {x: label, panel: nouns, title: The controls}
       published:
-        - where: &a {weights: trained, nouns: arbitrary, set_size: 10, length: 26, filler: intact, frame: plain}
+        - where: &a {label: trained, nouns: arbitrary, set_size: 10, length: 26, filler: intact, frame: plain}
           value: {repeat: 2, permute: 58, novel: 96}
         - {where: &s {<<: *a, nouns: semantic}, value: {repeat: 3, permute: 73, novel: 100}}
         - {where: {<<: *a, set_size: 7}, value: {repeat: 3, permute: 48, novel: 95}}
@@ -62,9 +68,9 @@ steps:
         - {where: {<<: *s, length: 435, filler: scrambled}, value: {repeat: 5, permute: 80, novel: 108}}
         - {where: {<<: *a, length: 435, filler: incongruent}, value: {repeat: 3, permute: 63, novel: 98}}
         - {where: {<<: *s, length: 435, filler: incongruent}, value: {repeat: 7, permute: 75, novel: 104}}
-        - {where: {<<: *a, weights: random}, value: {repeat: 100, permute: 100, novel: 100}}
-        - {where: {<<: *s, weights: random}, value: {repeat: 100, permute: 100, novel: 99}}
-        - {where: {<<: *a, weights: shuffled-qk}, value: {repeat: 97, permute: 97, novel: 101}}
-        - {where: {<<: *s, weights: shuffled-qk}, value: {repeat: 90, permute: 90, novel: 109}}
-        - {where: {<<: *a, weights: shuffled-in-heads}, value: {repeat: 96, permute: 96, novel: 100}}
-        - {where: {<<: *s, weights: shuffled-in-heads}, value: {repeat: 96, permute: 96, novel: 109}}
+        - {where: {<<: *a, label: random}, value: {repeat: 100, permute: 100, novel: 100}}
+        - {where: {<<: *s, label: random}, value: {repeat: 100, permute: 100, novel: 99}}
+        - {where: {<<: *a, label: shuffled-qk}, value: {repeat: 97, permute: 97, novel: 101}}
+        - {where: {<<: *s, label: shuffled-qk}, value: {repeat: 90, permute: 90, novel: 109}}
+        - {where: {<<: *a, label: shuffled-in-heads}, value: {repeat: 96, permute: 96, novel: 100}}
+        - {where: {<<: *s, label: shuffled-in-heads}, value: {repeat: 96, permute: 96, novel: 109}}
