@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from orchestrator.plan.study import Job
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from orchestrator.cluster.executor import Executor
 
 Rank = tuple[int, int]
-OnOutcome = Callable[[Outcome], None]
 
 
 class Lane:
