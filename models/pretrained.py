@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
-from transformers.activations import FastGELUActivation, NewGELUActivation
 from transformers.utils import logging
+
+from models.gpt2_kernels import fuse_activations
 
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
@@ -43,19 +43,9 @@ def load_causal(folder: Path, dtype: torch.dtype = torch.float32, *, random_seed
     return model
 
 
-def fuse_activations(model: nn.Module) -> None:
-    """GPT-2 spells its GELU out in eight operations; torch has the same function as one."""
-    for module in model.modules():
-        for name, child in module.named_children():
-            if isinstance(child, NewGELUActivation | FastGELUActivation):
-                setattr(module, name, nn.GELU(approximate="tanh"))
-
-
 @torch.inference_mode()
 def is_causal(model: PreTrainedModel) -> bool:
-    """`transformers` also loads encoders such as BERT as causal models, though they see the tokens that they
-    predict.
-    """
+    """`transformers` also loads encoders such as BERT as causal models, though they see what they predict."""
     one, other = (
         model(input_ids=torch.tensor([[1, 2, last]], device=model.device), use_cache=False).logits[0, 0]
         for last in (3, 4)

@@ -3,37 +3,56 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
-from models.prefix_tree import Tree
+from models.prefix_tree import Tree, shared_length
 
 NAME = "prefix_tree"
-# Small blocks skip most of the masked pairs; a GPU gains more from few, large kernels.
-SHALLOW_BLOCK, DEEP_BLOCK, GPU_BLOCK = 96, 192, 1024
+# Short runs skip most of the masked pairs; a GPU gains more from few, large kernels.
+RUN_NODES = {"cpu": 64, "cuda": 1024}
+
+
+class Run(NamedTuple):
+    """Consecutive nodes. They attend to each other and to the first one's ancestors, which are all that they need."""
+
+    nodes: slice
+    held: int
+    """How many of its keys begin the previous run's too."""
+    fresh: Tensor
+    """The nodes of its other keys."""
+    mask: Tensor
+    """(nodes, keys)"""
+
+
+def _bounds(tree: Tree, size: int) -> Iterator[tuple[int, int]]:
+    """A run also ends where the tree turns far back, as the nodes from there on need few of its keys."""
+    turns = np.flatnonzero(np.diff(tree.depths) < -2 * size) + 1
+    for start, end in pairwise([0, *turns.tolist(), len(tree.depths)]):
+        yield from pairwise([*range(start, end, size), end])
 
 
 class Blocks:
-    """A tree's nodes in runs.
-
-    A run attends to itself and to its first node's ancestors, which are all that it needs.
-    """
+    """A tree's nodes in runs."""
 
     def __init__(self, tree: Tree, device: torch.device, dtype: torch.dtype) -> None:
         self.calls = 0
-        self.runs: list[tuple[slice, Tensor, Tensor]] = []
-        ends = torch.from_numpy(tree.ends)
-        size = GPU_BLOCK if device.type != "cpu" else DEEP_BLOCK if tree.depths.mean() > DEEP_BLOCK else SHALLOW_BLOCK
-        for start in range(0, len(ends), size):
-            nodes = torch.arange(start, min(start + size, len(ends)))
+        self.runs: list[Run] = []
+        ends, previous = torch.from_numpy(tree.ends), list[int]()
+        for start, end in _bounds(tree, RUN_NODES.get(device.type, RUN_NODES["cuda"])):
+            nodes = torch.arange(start, end)
             keys = torch.cat([(ends[:start] > start).nonzero()[:, 0], nodes])
-            sees = (keys <= nodes[:, None]) & (nodes[:, None] < ends[keys])  # (nodes, keys)
+            sees = (keys <= nodes[:, None]) & (nodes[:, None] < ends[keys])
             mask = torch.zeros(sees.shape, dtype=dtype).masked_fill_(~sees, -torch.inf)
-            self.runs.append((slice(start, start + len(nodes)), keys.to(device), mask.to(device)))
+            held = shared_length(previous, previous := keys.tolist())
+            self.runs.append(Run(slice(start, end), held, keys[held:].to(device), mask.to(device)))
+        self.most_keys = max(run.mask.shape[1] for run in self.runs)
 
 
 _blocks: ContextVar[Blocks] = ContextVar("blocks")
@@ -45,13 +64,16 @@ def _attend(
     """(1, heads, nodes, width) each, to (1, nodes, heads, width)."""
     blocks = _blocks.get()
     blocks.calls += 1
-    keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)  # (nodes, heads, width)
+    keys, values = (each.new_empty(1, each.shape[1], blocks.most_keys, each.shape[3]) for each in (key, value))
     output = query.new_empty(1, query.shape[2], query.shape[1], value.shape[3])
-    for nodes, seen, mask in blocks.runs:
+    for nodes, held, fresh, mask in blocks.runs:
+        count = mask.shape[1]
+        for stack, every in ((keys, key), (values, value)):
+            stack[0, :, held:count] = every[0].transpose(0, 1).index_select(0, fresh).transpose(0, 1)
         output[:, nodes] = scaled_dot_product_attention(
             query[:, :, nodes],
-            keys.index_select(0, seen).transpose(0, 1)[None],
-            values.index_select(0, seen).transpose(0, 1)[None],
+            keys[:, :, :count],
+            values[:, :, :count],
             attn_mask=mask,
             scale=options.get("scaling"),
             enable_gqa=key.shape[1] != query.shape[1],

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from models.translation.memory import MemoryRule, Seeds
-from models.translation.network import Encoded, Translator
+from models.translation.network import Encoded, Translator, select_rows
 from models.translation.tokens import START
 
 
@@ -41,8 +41,8 @@ class DecoderState:
                 [[each[slot % len(each)] for slot in range(rule.size)] for each in given_memory], device=device
             )
         )
-        example = source.keys_values[0]
-        self._cache = example.new_zeros(network.config.layers, 2, rows, example.shape[2], room, example.shape[4])
+        _, _, heads, _, head_width = source.keys_values[0].shape
+        self._cache = source.keys_values[0].new_zeros(network.config.layers, rows, room, 2, heads, head_width)
 
         everyone, in_memory = torch.arange(rows, device=device), torch.full((rows,), bool(rule.lead), device=device)
         self.append(everyone, torch.full_like(everyone, rule.first_token()), in_memory)
@@ -98,13 +98,13 @@ class DecoderState:
 
     def extend(self, layer: int, keys_values: Tensor) -> Tensor:
         cache = self._cache[layer]
-        cache[:, self._stepping, :, self._at] = keys_values[:, :, :, 0].transpose(0, 1)  # (rows, 2, heads, head width)
-        so_far = cache[:, :, :, : self._reach]
-        return so_far if len(self._stepping) == len(self.tokens) else so_far.index_select(1, self._stepping)
+        cache[self._stepping, self._at] = keys_values[:, :, :, 0].transpose(0, 1)  # (rows, 2, heads, head width)
+        so_far = cache[:, : self._reach].permute(2, 0, 3, 1, 4)
+        return so_far if len(self._stepping) == len(self.tokens) else select_rows(so_far, self._stepping)
 
     def copy_rows(self, into: Tensor, origins: Tensor) -> None:
         """Make some rows copies of others that have the same source."""
         for values in (self.tokens, self.flags, self.memory, self.lengths, self.written, self.hidden):
             values[into] = values[origins]
-        used = self._cache[..., : int(self.lengths.max()), :]
-        used[:, :, into] = used[:, :, origins]
+        used = self._cache[:, :, : int(self.lengths.max())]
+        used[:, into] = used[:, origins]

@@ -13,6 +13,8 @@ from models.translation.tokens import MEM, START
 FIRST_WORD = MEM + 1
 """No special token is ever chosen for memory: an end there would look like the end of the sentence."""
 
+_GROUP = 64
+
 Seeds = NDArray[np.uint64]
 
 
@@ -82,12 +84,26 @@ def sample_nucleus(shares: Tensor, top_p: float, seeds: Seeds, slots: NDArray[np
     """
     chosen = torch.empty(len(shares), dtype=torch.long, device=shares.device)
     rows, attempt = np.arange(len(shares)), 0
+    if spare := -shares.shape[1] % _GROUP:
+        shares = torch.nn.functional.pad(shares, (0, spare))
     while len(rows):
-        running = shares.cumsum(1)
-        point = torch.from_numpy(1 - uniform(seeds[rows], slots[rows], attempt)).to(running)[:, None] * running[:, -1:]
-        drawn = torch.searchsorted(running, point)
+        drawn = _quantile(shares, torch.from_numpy(1 - uniform(seeds[rows], slots[rows], attempt)).to(shares)[:, None])
         chosen[rows] = drawn[:, 0]
-        shares = torch.gt(shares, shares.gather(1, drawn), out=running).mul_(shares)
+        shares = torch.gt(shares, shares.gather(1, drawn), out=torch.empty_like(shares)).mul_(shares)
         again = shares.sum(1) >= top_p
         rows, shares, attempt = rows[again.cpu().numpy()], shares[again], attempt + 1
     return chosen
+
+
+def _quantile(shares: Tensor, point: Tensor) -> Tensor:
+    """The first index at which each row's running sum reaches `point`, in (0, 1], of its total. Both are (rows, 1).
+
+    A running sum is serial, and a plain one is not: so find the group of tokens first, and then the token in it.
+    """
+    groups = shares.unflatten(1, (-1, _GROUP))
+    running = torch.nn.functional.pad(groups.sum(2).cumsum(1), (1, 0))
+    point = point * running[:, -1:]
+    group = torch.searchsorted(running, point) - 1
+    within = groups[torch.arange(len(groups)), group[:, 0]].cumsum(1)
+    rest = torch.minimum(point - running.gather(1, group), within[:, -1:])  # The two sums may round differently.
+    return group * _GROUP + torch.searchsorted(within, rest)

@@ -39,8 +39,13 @@ class Encoded:
 
     def select(self, rows: Tensor) -> "Encoded":
         return Encoded(
-            [each.index_select(1, rows) for each in self.keys_values], None if self.mask is None else self.mask[rows]
+            [select_rows(each, rows) for each in self.keys_values], None if self.mask is None else self.mask[rows]
         )
+
+
+def select_rows(keys_values: Tensor, rows: Tensor) -> Tensor:
+    """Some rows of (2, batch, heads, length, head width). In memory, a position's keys and values stay together."""
+    return keys_values.permute(1, 3, 0, 2, 4).index_select(0, rows).permute(2, 0, 3, 1, 4)
 
 
 class Past(Protocol):

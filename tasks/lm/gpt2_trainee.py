@@ -12,7 +12,8 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from models.dropout import replace_dropouts
 from models.output_layer import cross_entropy
-from models.pretrained import fuse_activations, load_causal
+from models.gpt2_kernels import TRAINING_ATTENTION, fuse_activations
+from models.pretrained import load_causal
 from orchestrator import InputError
 from tasks.lm.hub import folder_of
 from tasks.lm.tokenizing import read_tokens
@@ -36,6 +37,7 @@ def new_gpt2(model: Gpt2, vocabulary_size: int, start: int = 0) -> GPT2LMHeadMod
 def _tuned(network: GPT2LMHeadModel) -> GPT2LMHeadModel:
     fuse_activations(network)
     replace_dropouts(network)
+    network.config._attn_implementation = TRAINING_ATTENTION
     return network
 
 
