@@ -20,11 +20,19 @@ _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 
 
+def _suits(values: Tensor) -> bool:
+    """In half precision, torch's own kernels round less often than these would."""
+    exact = values.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
+    return values.device.type == "cpu" and exact and not torch.compiler.is_compiling()
+
+
 class _FeedForward(GPT2MLP):
-    """Without gradients, the bias and GELU overwrite the first product, a few rows at a time while they are in cache."""
+    """Without gradients, the bias and GELU overwrite the first product, a few rows at a time while they are in
+    cache.
+    """
 
     def forward(self, hidden_states: Any) -> Any:
-        if torch.is_grad_enabled() or hidden_states.device.type != "cpu" or hidden_states.dtype.itemsize < 4:
+        if torch.is_grad_enabled() or not _suits(hidden_states):
             return super().forward(hidden_states)
         wide = hidden_states.flatten(0, -2) @ self.c_fc.weight
         linear = wide.new_tensor(_LINEAR)
@@ -52,7 +60,7 @@ def _attend_causally(
     With dropout, a CPU has no fused attention, and torch works out the masked half of the scores too. This draws the
     same dropout mask, and gives each block of queries only the keys up to its end.
     """
-    if not dropout or query.device.type != "cpu" or torch.compiler.is_compiling():
+    if not (dropout and _suits(query)):
         return sdpa_attention_forward(module, query, key, value, mask, dropout=dropout, scaling=scaling)
     length = query.shape[2]
     kept = query.new_empty(*query.shape[:3], length).bernoulli_(1 - dropout)

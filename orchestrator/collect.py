@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import InputError, suggest
 from orchestrator.plan.study import Cell, Study
-from orchestrator.tables import stack
-from orchestrator.task.inputs import read_table
+from orchestrator.tables import read_table, stack
 from orchestrator.workspace.survey import Standing
 
 if TYPE_CHECKING:

@@ -23,11 +23,16 @@ class Stopped(BaseException):
     """A job has saved its progress and ends because the launch is stopping."""
 
 
+def did_you_mean(word: object, choices: Iterable[str]) -> str | None:
+    near = difflib.get_close_matches(str(word), list(choices), n=1)
+    return f"did you mean '{near[0]}'?" if near else None
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """The likely fix for an unknown word: the nearest choice, or else all of them."""
     names = [str(choice) for choice in choices]
-    if near := difflib.get_close_matches(str(word), names, n=1):
-        return f"did you mean '{near[0]}'?"
+    if near := did_you_mean(word, names):
+        return near
     if not names:
         return "there are none."
     return f"choose from {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."

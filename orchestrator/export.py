@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
 from orchestrator.storage import staged_file
-from orchestrator.task.context import write_table
+from orchestrator.tables import write_table
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,4 +1,4 @@
-"""One launch: finds the missing work, checks it, and has it done and published."""
+"""One launch: has the missing work done and published."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -8,22 +8,22 @@ from orchestrator.bundle import WORKER_SECRETS, present
 from orchestrator.errors import InputError
 from orchestrator.loading import Loaded
 from orchestrator.plan.resources import Resources
-from orchestrator.plan.study import Job, Study
+from orchestrator.plan.study import Job
 from orchestrator.scheduler.board import Board
 from orchestrator.scheduler.capacity import Capacity, Request
+from orchestrator.scheduler.fitness import library_versions
 from orchestrator.scheduler.requests import request_for
 from orchestrator.scheduler.scheduler import Scheduler
 from orchestrator.scheduler.work import Site
-from orchestrator.scheduler.worker import library_versions
+from orchestrator.selection import Selection, check, select
 from orchestrator.signals import StopRequest
-from orchestrator.task.base import BaseTask, ShardedTask
+from orchestrator.task.base import BaseTask
 from orchestrator.task.files import is_small
 from orchestrator.task.keys import files_of
-from orchestrator.task.shards import model_key_of
 from orchestrator.tracking.publisher import Publisher, unpublished
 from orchestrator.tracking.store import Store
 from orchestrator.workspace.records import Attempt, Failure
-from orchestrator.workspace.survey import Standing, missing, standing_of, survey
+from orchestrator.workspace.survey import Standing, standing_of, survey
 
 QUIETLY_PUBLISHED = 100
 """More runs than this take long enough to look like a hang."""
@@ -42,38 +42,6 @@ class Ending:
     unfinished: int = 0
     unpublished: list[Job] = field(default_factory=list)
     store_problem: str | None = None
-
-
-@dataclass(frozen=True)
-class Selection:
-    todo: list[str]
-    forced: set[str]
-    """The forced jobs that have yet to be redone."""
-    forcing: dict[str, str | None]
-    """For every forced job, the attempt that it replaces."""
-
-
-def select(loaded: Loaded, standings: dict[str, Standing], only: Sequence[str], force: Sequence[str]) -> Selection:
-    """If the last launch was interrupted while it forced the same jobs, what it has redone is not redone again."""
-    study, last = loaded.study, loaded.workspace.last_launch(loaded.study.plan)
-    current = {key: result.attempt.id if (result := standings[key].result) else None for key in study.keys_of(force)}
-    forcing = last.forcing if last and last.forcing.keys() == current.keys() else current
-    forced = {key for key, attempt in current.items() if attempt == forcing[key]}
-    wanted = study.with_inputs(study.keys_of(only) | current.keys()) if only else set(study.jobs)
-    return Selection(missing(study, standings, wanted, forced), forced, forcing)
-
-
-def check(study: Study, keys: Sequence[str]) -> None:
-    for key in keys:
-        try:
-            (task := study.jobs[key].task).check()
-            if isinstance(task, ShardedTask):
-                model_key_of(task)
-        except InputError as error:
-            raise study.jobs[key].error_in("params", error) from None
-        except Exception as error:
-            problem = InputError(f"its task raised {type(error).__name__} while it was checked: {error}")
-            raise study.jobs[key].error_in("params", problem) from None
 
 
 class Launch:

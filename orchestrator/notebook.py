@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError, JobError
-from orchestrator.task.inputs import read_table
+from orchestrator.tables import read_table
 
 if TYPE_CHECKING:
     import pyarrow as pa

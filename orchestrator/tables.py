@@ -1,10 +1,13 @@
-"""Stacks the Arrow tables of several cells, with a column per axis."""
+"""A result's Arrow tables: saved, read, and stacked over several cells with a column per axis."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from orchestrator.errors import InputError, suggest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,3 +48,25 @@ def _concatenate(tables: list[pa.Table]) -> pa.Table:
     schemas = (pa.schema(f.with_type(pa.string()) if f.name in text else f for f in table.schema) for table in tables)
     tables = [table if table.schema == s else table.cast(s) for table, s in zip(tables, schemas, strict=True)]
     return pa.concat_tables(tables, promote_options="permissive")
+
+
+def write_table(path: Path, rows: Any, caption: str = "") -> None:
+    """Write an Arrow table, a data frame, a dict of columns or a list of rows as Parquet."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if isinstance(rows, list):
+        rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
+    pq.write_table(
+        pa.table(rows).replace_schema_metadata({"caption": caption} if caption else None), path, compression="zstd"
+    )
+
+
+def read_table(folder: Path, name: str) -> pa.Table:
+    import pyarrow.parquet as pq
+
+    path = folder / f"{name}.parquet"
+    if not path.is_file():
+        raise InputError(f"there is no table '{name}'; {suggest(name, (p.stem for p in folder.glob('*.parquet')))}")
+    with pq.ParquetFile(path) as file:
+        return file.read()

@@ -10,7 +10,7 @@ vars:
   centre: {set_size: 10, length: 26, filler: intact, frame: plain}
 
 matrix:
-  draw: [0, 1, 2, 3, 4] # Of the controls' weights. One shuffle's figure can differ from another's by 20 points.
+  draw: [0, 1, 2, 3, 4] # Of the shuffles. One shuffle's figure can differ from another's by 20 points.
 
 steps:
   stimuli:
@@ -27,7 +27,7 @@ steps:
     params: {model: $model, vignettes: $stimuli}
   random:
     task: vignettes.score
-    params: {model: $model, vignettes: $stimuli, where: $centre, ablation: {kind: random-weights, seed: $draw}}
+    params: {model: $model, vignettes: $stimuli, where: $centre, ablation: random-weights}
   shuffled:
     task: vignettes.score
     params: {model: $model, vignettes: $stimuli, where: $centre, ablation: {kind: shuffle-qk, seed: $draw}}

@@ -39,5 +39,8 @@ steps:
       baseline: {row: baseline, test: as-trained}
       title: Working memory on TED Portuguese-English
       note: >-
-        After 20 epochs, Sagirova and Burtsev give 27.46 for the baseline and 29.87 with memory, in BLEU over subwords.
-        Judge memory against the baseline here, not against the published one.
+        Published figures are Sagirova and Burtsev's means of three runs of 20 epochs. Judge memory against the baseline
+        here, not against the published one.
+      published:
+        - {where: {row: baseline}, value: {bleu_subword: 27.46, meteor: 51.35}}
+        - {where: {row: pretrained-0.9, test: as-trained}, value: {bleu_subword: 29.87, meteor: 60.11}}

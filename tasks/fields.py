@@ -1,5 +1,7 @@
-"""Types of parameter that several tasks have."""
+"""Types and checks of parameters that several tasks have."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler
@@ -24,6 +26,15 @@ def _listed(value: Any) -> Any:
 def kind_alone(given: Any) -> Any:
     """Lets `word` stand for `{kind: word}`."""
     return {"kind": given} if isinstance(given, str) else given
+
+
+@contextmanager
+def about(field: str) -> Iterator[None]:
+    """Place the block's errors at this parameter."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), field=field) from None
 
 
 def check_heads(heads: int, width: int) -> None:

@@ -53,10 +53,8 @@ def outputs(trainings, tmp_path_factory):
 
     exact = {"precision": "float64"}
     gpt2, lstm, translator = (trainings.run(kind, dropout=0, **exact) for kind in ("gpt2", "awd-lstm", "translator"))
-    frames, fillers = (
-        ["plain", "name", "comma", "shuffled-preface", "shuffled-prompt"],
-        ["intact", "scrambled", "incongruent"],
-    )
+    frames = ["plain", "name", "comma", "shuffled-preface", "shuffled-prompt"]
+    fillers = ["intact", "scrambled", "incongruent"]
     designs = [
         {"nouns": ["arbitrary", "semantic"]},
         {"sets": 1, "rotations": 1, "frames": frames, "fillers": fillers, "lengths": [4, 435]},

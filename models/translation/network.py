@@ -67,11 +67,9 @@ class _Layer(nn.Module):
         self.config = config
         self.own_in, self.own_out = _linear(width, 3 * width), _linear(width, width)
         if crosses:
-            self.cross_query, self.cross_in, self.cross_out = (
-                _linear(width, width),
-                _linear(width, 2 * width),
-                _linear(width, width),
-            )
+            self.cross_query = _linear(width, width)
+            self.cross_in = _linear(width, 2 * width)
+            self.cross_out = _linear(width, width)
             for part in (self.cross_query, self.cross_in):  # As if they were one matrix, like `own_in`.
                 nn.init.uniform_(part.weight, -math.sqrt(1.5 / width), math.sqrt(1.5 / width))
         self.expand, self.contract = _linear(width, config.feed_forward), _linear(config.feed_forward, width)
@@ -104,10 +102,8 @@ class _Layer(nn.Module):
             keys, contents = past.extend(number, parts[1:])
         values = self._after(0, values, self.own_out(_attend(queries, keys, contents, mask)))
         if source:
-            (queries,), (keys, contents) = (
-                self.split_heads(self.cross_query(self._before(1, values))),
-                source.keys_values[number],
-            )
+            (queries,) = self.split_heads(self.cross_query(self._before(1, values)))
+            keys, contents = source.keys_values[number]
             values = self._after(1, values, self.cross_out(_attend(queries, keys, contents, source.mask)))
         return self._after(-1, values, self.contract(relu(self.expand(self._before(-1, values)), inplace=True)))
 

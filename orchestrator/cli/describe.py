@@ -17,6 +17,7 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.plan.reader import SHIPPED, find_plan, read_plan, shipped_plans
 from orchestrator.plan.schema import FILE, TITLE, plan_schema
 from orchestrator.tables import as_text
+from orchestrator.task.base import Derived
 from orchestrator.task.keys import models_in
 from orchestrator.task.registry import Registry
 
@@ -90,7 +91,7 @@ def _parameters(model: type[BaseModel], indent: str) -> Iterator[str]:
             if field.is_required() or isinstance(default, BaseModel)
             else f" = {as_text(to_jsonable_python(default))}"
         )
-        line += " (required)" * (field.is_required() and not (field.description or "").startswith("By default"))
+        line += " (required)" * (field.is_required() and Derived not in field.metadata)
         yield line + (f"  ({' | '.join(map(as_text, choices))})" if len(choices) > 1 else "")
         yield from textwrap.wrap(
             field.description or "", 100, initial_indent=f"{indent}    ", subsequent_indent=f"{indent}    "

@@ -13,8 +13,9 @@ from orchestrator.cluster.nodes import cluster_nodes, free_abandoned_reservation
 from orchestrator.cluster.training import fit
 from orchestrator.errors import InputError
 from orchestrator.scheduler.capacity import Node, Request
+from orchestrator.scheduler.fitness import problem_with_node
 from orchestrator.scheduler.work import Done, Lost, Outcome, Site, Work
-from orchestrator.scheduler.worker import ShardWorker, problem_with_node, run_whole
+from orchestrator.scheduler.worker import ShardWorker, run_whole
 
 OnOutcome = Callable[[Outcome], None]
 

@@ -10,8 +10,9 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.plan.matrix import Axis, Matrix
 from orchestrator.plan.nodes import Node, Place
 from orchestrator.plan.overrides import apply_override, split_option
-from orchestrator.plan.parser import MAX_DEPTH, parse
-from orchestrator.plan.references import NAME, Reference, references, substitute, within_limits
+from orchestrator.plan.parser import parse
+from orchestrator.plan.references import NAME
+from orchestrator.plan.variables import Variables
 from orchestrator.task.files import File, locate
 from orchestrator.task.registry import ROOT, Registry
 from orchestrator.task.sources import Source
@@ -72,7 +73,7 @@ def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = 
         root, name = apply_override(root, override)
         overridden.add(name)
 
-    variables = _Variables(_section(root, "vars").mapping("vars"), overridden)
+    variables = Variables(_section(root, "vars").mapping("vars"), overridden)
     axes = _section(root, "matrix").mapping("matrix")
     matrix = Matrix([Axis.read(name, variables.fill(node, f"matrix.{name}")) for name, node in axes.items()])
     overridden |= {name for name, node in axes.items() if variables.is_overridden(node)}
@@ -141,41 +142,3 @@ def _read_source(node: Node) -> Source:
     except InputError as error:
         raise node.place.error("include", str(error)) from None
     return Source(path, _read_text(path))
-
-
-class _Variables:
-    """Variables, which may be defined by other variables."""
-
-    def __init__(self, written: dict[str, Node], overridden: set[str]) -> None:
-        self._written = written
-        self._overridden = overridden
-        self._open: list[str] = []
-        self.resolved: dict[str, Node] = {}
-        for name in written:
-            self._resolve(name)
-
-    def fill(self, node: Node, field: str) -> Node:
-        return within_limits(substitute(node, field, self._look_up), field)
-
-    def is_overridden(self, node: Node) -> bool:
-        names = {reference.name for reference in references(node, "")}
-        return any(name in self._overridden or self.is_overridden(self._written[name]) for name in names)
-
-    def _resolve(self, name: str) -> Node:
-        if name not in self.resolved:
-            self._open.append(name)
-            self.resolved[name] = self.fill(self._written[name], f"vars.{name}")
-            self._open.pop()
-        return self.resolved[name]
-
-    def _look_up(self, reference: Reference) -> Node:
-        if reference.name not in self._written:
-            raise reference.fail(
-                f"${reference.name} is not a variable, and only those can be used here; "
-                f"{suggest(reference.name, self._written)}"
-            )
-        if reference.name in self._open:
-            raise reference.fail(f"variables form a cycle ({' → '.join([*self._open, reference.name])}); break it.")
-        if len(self._open) > MAX_DEPTH:
-            raise reference.fail(f"variables refer to variables more than {MAX_DEPTH} levels deep; flatten them.")
-        return reference.within(self._resolve(reference.name))

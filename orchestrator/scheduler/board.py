@@ -213,9 +213,7 @@ class Board:
         self._tell(job, "failed", failure.message)
 
     def survives_loss(self, opened: OpenJob, cause: str, sent: float) -> bool:
-        """Count the loss of a worker that got its work at `sent`, and fail the job if losses repeat without
-        progress.
-        """
+        """Count the loss of a worker that got its work at `sent`. Repeated losses without progress fail the job."""
         losses, saved = self._losses.setdefault(opened.job.key, _Losses()), opened.work.folder.saved()
         if sent < losses.last:  # One dead node takes several actors at once, and that is one loss.
             return True

@@ -9,32 +9,18 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, JobError, Stopped
-from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Site, Work
-from orchestrator.storage import flush, try_lock
+from orchestrator.scheduler.fitness import problem_with_node
+from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Work
+from orchestrator.storage import flush
 from orchestrator.task import shards, sources
 from orchestrator.task.context import Context
 from orchestrator.task.keys import files_of
 from orchestrator.task.registry import claim_packages
 from orchestrator.workspace.records import DISK_FULL, Failure
-
-LIBRARIES = (
-    "torch",
-    "transformers",
-    "tokenizers",
-    "safetensors",
-    "numpy",
-    "pyarrow",
-    "pydantic",
-    "sacrebleu",
-    "nltk",
-    "ray",
-)
 
 
 @dataclass(frozen=True)
@@ -47,39 +33,6 @@ class Seat:
     """The first of them, as torch numbers it."""
     rank: int = 0
     workers: int = 1
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
-
-
-def problem_with_node(site: Site) -> str | None:
-    """What keeps this machine from working for a launch, if anything does."""
-    node, workspace = f"the node {platform.node()}", site.workspace_lock.parents[1]
-    for name, wanted in site.libraries.items():
-        found = library_versions().get(name, "none")
-        # A CPU build on the head and a CUDA build on the workers are one version. Ray checks Python's itself.
-        if name != "python" and found.partition("+")[0] != wanted.partition("+")[0]:
-            return f"{node} has {name} {found}, and the driver {wanted}; install the same versions on both."
-    if not site.workspace_lock.exists():
-        return (
-            f"{node} cannot see the workspace {workspace}; put it on a file system that all nodes mount at that path."
-        )
-    try:
-        if (lock := try_lock(site.workspace_lock)) is None:
-            return None
-        lock.close()
-        reason = "the driver's lock is not visible there"
-    except OSError as error:
-        reason = str(error.strerror)
-    return (
-        f"{node} cannot share locks in the workspace {workspace} ({reason}); mount it writable and with flock support."
-    )
 
 
 @contextmanager

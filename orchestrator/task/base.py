@@ -20,6 +20,10 @@ class Unkeyed:
     """Marks a parameter that cannot change the result, and so stays out of the key: `Annotated[int, Unkeyed]`."""
 
 
+class Derived:
+    """Marks a parameter that has no default of its own, but that a validator fills in from the others."""
+
+
 class Params(BaseModel):
     """Strict, frozen parameters. A field's docstring documents it; `null` means its default."""
 

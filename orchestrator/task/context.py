@@ -13,24 +13,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.errors import Stopped
 from orchestrator.storage import staged_file, staged_folder, write_json
+from orchestrator.tables import write_table
 from orchestrator.task.folder import JobFolder
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 PROGRESS_SECONDS = 0.5
-
-
-def write_table(path: Path, rows: Any, caption: str = "") -> None:
-    """Write an Arrow table, a data frame, a dict of columns or a list of rows as Parquet."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    if isinstance(rows, list):
-        rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
-    pq.write_table(
-        pa.table(rows).replace_schema_metadata({"caption": caption} if caption else None), path, compression="zstd"
-    )
 
 
 class Context:

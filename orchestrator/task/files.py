@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic_core import core_schema
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.errors import InputError, did_you_mean
 from orchestrator.task.memo import remember
 from orchestrator.task.origin import origin
 
@@ -120,8 +120,8 @@ class File:
             if origin().submitting and Path(text).is_absolute() and not path.exists():
                 return cls(path, f"on the cluster at {path}", "")
             if not path.exists():
-                near = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""  # noqa: PTH208
-                hint = near if near.startswith("did") else "a relative path in a plan starts at the plan's folder."
+                near = did_you_mean(path.name, (each.name for each in path.parent.glob("*")))
+                hint = near or "a relative path in a plan starts at the plan's folder."
                 raise InputError(f"{path} does not exist; {hint}")
             if not path.is_file() and not (cls._folders and path.is_dir()):
                 raise InputError(f"{path} is not a file; name a file{' or a folder' * cls._folders}.")

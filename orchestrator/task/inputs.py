@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import AfterValidator
 from pydantic_core import core_schema
 
-from orchestrator.errors import InputError, suggest
-from orchestrator.tables import stack
+from orchestrator.errors import InputError
+from orchestrator.tables import read_table, stack
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,16 +19,6 @@ if TYPE_CHECKING:
     from orchestrator.task.base import BaseTask
 
 _REFERENCE = core_schema.str_schema(pattern=r"^\$")
-
-
-def read_table(folder: Path, name: str) -> pa.Table:
-    import pyarrow.parquet as pq
-
-    path = folder / f"{name}.parquet"
-    if not path.is_file():
-        raise InputError(f"there is no table '{name}'; {suggest(name, (p.stem for p in folder.glob('*.parquet')))}")
-    with pq.ParquetFile(path) as file:
-        return file.read()
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.errors import InputError, did_you_mean, suggest
 from orchestrator.task.base import BaseTask
 from orchestrator.task.sources import Source, code_digest, load
 
@@ -61,12 +61,8 @@ class Registry:
 
     def find(self, name: str) -> type[BaseTask]:
         if name not in self._own and name not in _installed():
-            own = (
-                ""
-                if (fix := suggest(name, self.names())).startswith("did")
-                else " One of your own needs its file under a plan's `include`."
-            )
-            raise InputError(f"unknown task '{name}'; {fix}{own}")
+            otherwise = f"{suggest(name, self.names())} One of your own needs its file under a plan's `include`."
+            raise InputError(f"unknown task '{name}'; {did_you_mean(name, self.names()) or otherwise}")
         task: type[BaseTask] = self._own.get(name) or _installed()[name].load()
         if missing := sorted(task.__abstractmethods__):
             raise InputError(f"the task '{name}' lacks a method; add {' and '.join(missing)} to {task.__name__}.")

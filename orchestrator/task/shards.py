@@ -5,11 +5,10 @@ from typing import Any
 
 from orchestrator.errors import JobError
 from orchestrator.storage import staged_folder
-from orchestrator.tables import stack
+from orchestrator.tables import read_table, stack, write_table
 from orchestrator.task.base import ShardedTask
-from orchestrator.task.context import Context, write_table
+from orchestrator.task.context import Context
 from orchestrator.task.folder import JobFolder
-from orchestrator.task.inputs import read_table
 from orchestrator.task.keys import canonical, digest
 from orchestrator.task.registry import version_of
 

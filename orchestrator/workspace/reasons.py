@@ -37,7 +37,8 @@ class Reasons:
             return f"a forced rerun {ended}; the earlier result stands"
         if standing.attempt.failure:
             return standing.attempt.failure.message
-        where = f"stopped at {progress}; " if (progress := progress_of(folder)) else ""
+        # The progress is written only now and then, so it may lag behind what was saved.
+        where = f"last seen at {progress}; " if (progress := progress_of(folder)) else ""
         return where + (f"resumes from {saved}" if (saved := folder.saved()) else "nothing was saved")
 
     def _why_pending(self, cell: Cell) -> str:

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
 
 from orchestrator import Context, File, FileOrFolder, InputError, Params, Task, Unkeyed
-from tasks.fields import Several, or_its_kind
+from tasks.fields import Several, about, or_its_kind
 from tasks.lm import wikitext
 from tasks.lm.generated import generated_lines
 from tasks.lm.hub import HubModel, find_model
-from tasks.readers.table import MissingColumns, json_lines, parquet_records
+from tasks.readers.formats import json_lines, parquet_records
 from tasks.readers.text import composed, format_of, lines
 
 SPLITS = ("train", "valid", "test")
@@ -105,12 +105,9 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
 
     def check(self) -> None:
         for split in SPLITS:
-            field = "path" if self.path else split
-            try:
+            with about("path" if self.path else split):
                 if (self.path or getattr(self, split)) and not any(self.lines(split)):
                     raise InputError(f"the {split} text is empty; name a file with text in it.")
-            except InputError as error:
-                raise InputError(str(error), field=field) from None
 
     def run(self, context: Context) -> None:
         from tasks.lm.tokenizing import write_corpus
@@ -129,5 +126,5 @@ def _text_of(path: Path) -> Iterator[str]:
             else []
         )
         if len(texts) != 1 or not isinstance(texts[0], str | None):
-            raise MissingColumns(f"{path}:{number}: no column text that holds text; the table needs one.")
+            raise InputError(f"{path}:{number}: no column text that holds text; the table needs one.")
         yield from (line.rstrip() for line in composed(texts[0] or "").removesuffix("\n").split("\n"))

@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from models.dropout import replace_dropouts
-from models.output_layer import cross_entropy
 from models.gpt2_kernels import TRAINING_ATTENTION, fuse_activations
+from models.output_layer import cross_entropy
 from models.pretrained import load_causal
 from orchestrator import InputError
 from tasks.lm.hub import folder_of

@@ -1,7 +1,6 @@
-"""Loads a language model for scoring, and keeps it on its device."""
+"""Loads a language model from a folder, and chooses how it is scored."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -14,7 +13,6 @@ from models.lstm_surprisal import LstmScorer
 from models.surprisal import Scorer
 from models.weights import load_weights
 from orchestrator import InputError
-from tasks.lm.vocabulary import Vocabulary
 
 
 def is_lstm(folder: Path) -> bool:
@@ -45,24 +43,9 @@ def load_model(folder: Path, dtype: torch.dtype, *, random_seed: int | None = No
     return model
 
 
-def _scorer(model: Any) -> Scorer:
+def scorer_for(model: Any) -> Scorer:
     if isinstance(model, AwdLstm):
         return LstmScorer(model)
     from models.transformer_surprisal import TransformerScorer
 
     return TransformerScorer(model)
-
-
-class LoadedModels:
-    """Holds one of a model's snapshots at a time."""
-
-    def __init__(self, load: Callable[[Path], Any], device: str) -> None:
-        self._load = load
-        self._device = device
-        self._held: dict[Path, Scorer] = {}
-
-    def get(self, folder: Path) -> tuple[Scorer, Vocabulary]:
-        if folder not in self._held:
-            self._held.clear()
-            self._held[folder] = _scorer(self._load(folder).to(self._device))
-        return self._held[folder], Vocabulary.of(folder)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from orchestrator import Context, Input, InputError, ShardedTask, made_by
+from orchestrator import Context, Derived, Input, InputError, ShardedTask, made_by
+from tasks.held import Held
 from tasks.lm.corpus import Corpus
 from tasks.lm.source import ModelChoice
 from tasks.lm.train import Train
@@ -21,7 +23,7 @@ from tasks.rows import grouped
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tasks.lm.loaded import LoadedModels
+    from models.surprisal import Scorer
 
 LONGEST_WINDOW = 2048
 """By default, for models whose context is longer or has no limit."""
@@ -31,7 +33,7 @@ SHARD_TOKENS = 65536
 class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tables=["summary"]):
     """Measure perplexity per token and per word, with a sliding window. An LSTM carries its state instead."""
 
-    corpus: Annotated[Input, made_by("lm.corpus")]
+    corpus: Annotated[Input, made_by("lm.corpus"), Derived]
     """By default that of the training. Its text is cut by the model's own tokenizer."""
     split: Literal["valid", "test"] = "test"
     context: PositiveInt | None = None
@@ -88,19 +90,20 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
             for at in range(0, len(ends), step)
         ]
 
-    def load(self, context: Context) -> LoadedModels:
+    def load(self, context: Context) -> Held[Scorer]:
         import torch
 
-        from tasks.lm.loaded import LoadedModels, load_model
+        from tasks.lm.loaded import load_model, scorer_for
 
-        return LoadedModels(partial(load_model, dtype=getattr(torch, self.precision)), context.device)
+        dtype, device = getattr(torch, self.precision), context.device
+        return Held(lambda folder: scorer_for(load_model(folder, dtype).to(device)))
 
-    def run_shard(self, model: LoadedModels, shard: Any, context: Context) -> Mapping[str, Any]:
+    def run_shard(self, model: Held[Scorer], shard: Any, context: Context) -> Mapping[str, Any]:
         from models.lstm_surprisal import LstmScorer
         from models.prefix_tree import Query
 
         folder = self.snapshots()[shard["snapshot"]].folder
-        scorer, tokens, window = model.get(folder)[0], self._text(folder)[0], self._window(folder)
+        scorer, tokens, window = model.get(folder), self._text(folder)[0], self._window(folder)
         if window is None:
             assert isinstance(scorer, LstmScorer)
             return {"bits": [{"snapshot": shard["snapshot"], "bits": scorer.stream_bits(tokens)}]}
@@ -122,12 +125,10 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
             self.snapshots(), grouped(tables["bits"].to_pylist(), ["snapshot"]), strict=True
         ):
             (_, *tokens), words = self._text(snapshot.folder)
-            bits, (length, stride) = (
-                math.fsum(row["bits"] for row in rows),
-                self._window(snapshot.folder) or (None, None),
-            )
+            bits = math.fsum(row["bits"] for row in rows)
+            length, stride = self._window(snapshot.folder) or (None, None)
             figures = {"perplexity": _power(bits / len(tokens)), "word_perplexity": _power(bits / words)}
-            unknown = tokens.count(Vocabulary.of(snapshot.folder).unknown or -1)
+            unknown = Counter[int | None](tokens)[Vocabulary.of(snapshot.folder).unknown]
             summary.append(
                 snapshot.columns
                 | figures

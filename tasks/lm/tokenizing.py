@@ -57,10 +57,8 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
 
 def read_tokens(corpus: Path, split: str) -> NDArray[np.integer]:
     """A split's ids after one start token, mapped into memory. A split that the corpus lacks has only that token."""
-    path, dtype = (
-        corpus / "splits" / f"{split}.tokens",
-        json.loads((corpus / "splits" / "format.json").read_bytes())["dtype"],
-    )
+    path = corpus / "splits" / f"{split}.tokens"
+    dtype = json.loads((corpus / "splits" / "format.json").read_bytes())["dtype"]
     return np.memmap(path, dtype, "r") if path.exists() else np.zeros(1, dtype)
 
 

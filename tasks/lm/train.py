@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from orchestrator import Context, FileOrFolder, Input, InputError, Params, TrainingTask, Unkeyed, made_by
-from tasks.fields import Probability, check_heads, kind_alone
+from tasks.fields import Probability, about, check_heads, kind_alone
 from tasks.lm.corpus import Corpus
 from tasks.lm.hub import HubModel, config_of, find_model
 from tasks.training.settings import Training
@@ -39,10 +39,8 @@ class Gpt2(Params):
     def _sizes_of_pretrained(cls, given: Any) -> Any:
         if not isinstance(given, dict) or given.get("pretrained") is None:
             return given
-        try:
+        with about("pretrained"):
             model = find_model(given["pretrained"], given.get("revision"))
-        except InputError as error:
-            raise InputError(str(error), field="pretrained") from None
         try:
             config = json.loads(config_of(model).read_bytes())
         except (OSError, ValueError):

@@ -165,10 +165,8 @@ def _headline(comparison: Comparison) -> list[Row]:
     for row in comparison.summary:
         line = {axis: row[axis] for axis in shown} | {metric: score_text(row, metric) for metric in comparison.metrics}
         if comparison.report.baseline:
-            test, alone = (
-                tested.get(tuple(row[axis] for axis in comparison.axes)),
-                {axis: row[axis] for axis in comparison.axes} in comparison.unpaired,
-            )
+            test = tested.get(tuple(row[axis] for axis in comparison.axes))
+            alone = {axis: row[axis] for axis in comparison.axes} in comparison.unpaired
             line[f"{first} less baseline"] = difference_text(test) if test else "no baseline" if alone else None
         rows.append(line | {"replicates": row["replicates"], "sentences": row["sentences"]})
     return rows

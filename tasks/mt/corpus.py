@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from orchestrator import Context, File, FileOrFolder, InputError, Params, Task
+from tasks.fields import about
 from tasks.mt import ted
 from tasks.mt.generated import generated_pairs
 from tasks.readers.table import read_rows
@@ -79,13 +80,13 @@ class Corpus(Task, name="mt.corpus", version=1, tables=["summary", "pairs", "dro
         return {split: pairs[: self.max_pairs] for split, pairs in found.items()}
 
     def run(self, context: Context) -> None:
-        from tasks.mt.subwords import write_corpus
+        from tasks.mt.tokenizing import write_corpus
 
         write_corpus(self, context)
 
 
 def _own(given: Aligned | File, split: str) -> Pairs:
-    try:
+    with about(split):
         if isinstance(given, Aligned):
             pairs = _aligned(given.source.path, given.target.path)
         else:
@@ -97,8 +98,6 @@ def _own(given: Aligned | File, split: str) -> Pairs:
             pairs = [(row.line, source, target) for row, (source, target) in zip(rows, texts, strict=True)]
         if not any(source and target for _, source, target in pairs):
             raise InputError("there is no pair with text on both sides; name files with sentences in them.")
-    except InputError as error:
-        raise InputError(str(error), field=split) from None
     return pairs
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from orchestrator import Context, Input, InputError, ShardedTask, made_by
+from orchestrator import Context, Derived, Input, InputError, ShardedTask, made_by
 from tasks.fields import AtLeastOne, Seed
+from tasks.held import Held
 from tasks.mt.corpus import Corpus
 from tasks.mt.metrics import LABELS, Metric, fetch_wordnet, require_wordnet
 from tasks.mt.train import Train
@@ -31,7 +33,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
     """The training."""
     checkpoint: Checkpoint = "last"
     """last, best, all (the kept ones and the last), {epoch: N} or {step: N}."""
-    corpus: Annotated[Input, made_by("mt.corpus")]
+    corpus: Annotated[Input, made_by("mt.corpus"), Derived]
     """By default the model's. Its text is cut by the model's own tokenizers."""
     split: Literal["train", "valid", "test"] = "valid"
     """The paper reports on the validation split."""
@@ -85,9 +87,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
             fetch_wordnet()
 
     def pairs(self) -> pa.Table:
-        import pyarrow.compute as pc
-
-        return self.corpus.table("pairs").filter(pc.field("split") == self.split)
+        return _pairs(self.corpus.folder, self.split)
 
     def shards(self) -> list[Any]:
         """Sentences of like length go together."""
@@ -103,31 +103,40 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
     def model_key(self) -> Any:
         return [self.model, self.precision]
 
-    def load(self, context: Context) -> dict[Any, TranslationModel]:
-        return {}
+    def load(self, context: Context) -> Held[TranslationModel]:
+        return self._held(context.device)
 
-    def run_shard(self, model: dict[Any, TranslationModel], shard: Any, context: Context) -> Mapping[str, Any]:
+    def _held(self, device: str) -> Held[TranslationModel]:
         import torch
 
         from tasks.mt.saved import TranslationModel
+
+        return Held(partial(TranslationModel.load, device=device, dtype=getattr(torch, self.precision)))
+
+    def run_shard(self, model: Held[TranslationModel], shard: Any, context: Context) -> Mapping[str, Any]:
         from tasks.mt.translations import translate_shard
 
-        if (folder := choose(self.model, self.checkpoint)[shard["snapshot"]].folder) not in model:
-            model.clear()
-            model[folder] = TranslationModel.load(folder, context.device, getattr(torch, self.precision))
-        return {"translations": translate_shard(self, model[folder], shard)}
+        folder = choose(self.model, self.checkpoint)[shard["snapshot"]].folder
+        return {"translations": translate_shard(self, model.get(folder), shard)}
 
     def translator(self, result: Path, *, show_memory: bool) -> Callable[[list[str]], list[str]]:
         import torch
 
-        from tasks.mt.saved import TranslationModel
         from tasks.mt.translations import translate_lines
 
         folder, device = choose(self.model, self.checkpoint)[-1].folder, "cuda" if torch.cuda.is_available() else "cpu"
-        model = TranslationModel.load(folder, device, getattr(torch, self.precision))
+        model = self._held(device).get(folder)
         return lambda lines: translate_lines(self, model, lines, show_memory=show_memory)
 
     def finish(self, tables: Mapping[str, pa.Table], context: Context) -> None:
-        from tasks.mt.translations import save_tables
+        from tasks.mt.score_tables import save_tables
 
         save_tables(self, tables["translations"], context)
+
+
+@lru_cache(maxsize=1)
+def _pairs(corpus: Path, split: str) -> pa.Table:
+    """Kept for the next shard, as the corpus's table holds the training pairs too."""
+    import pyarrow.parquet as pq
+
+    return pq.read_table(corpus / "pairs.parquet", filters=[("split", "==", split)], partitioning=None)

@@ -1,19 +1,16 @@
 """Lays out the translation report's page: score tables, tests, curves, memory and examples."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
-from orchestrator import as_text
+from tasks.mt.charts import charts
 from tasks.mt.comparison import MEMORY_USE, Comparison, Evaluation, difference_text, score_text
 from tasks.mt.metrics import LABELS
-from tasks.reporting.figures import Chart, draw
+from tasks.reporting.figures import draw
 from tasks.reporting.page import Section, write_page
 from tasks.rows import Row, describe, grouped, levels, varying
 
-PLACES = 10
 EXAMPLE_WORDS = range(5, 13)
 _MEMORY_TEXT = (
     "fill: the share of the slots that are used. place: the share of a translation that comes before a write. Among "
@@ -55,12 +52,7 @@ def write_translation_page(comparison: Comparison, folder: Path) -> None:
             for row in with_memory
         ]
         sections.append(Section("What the memory holds", _MEMORY_TEXT, rows))
-    charts = [
-        chart
-        for chart in (_loss(comparison, "train_loss"), _loss(comparison, "valid_loss"), _places(comparison))
-        if chart.rows
-    ]
-    sections += [Section.of(figure) for figure in draw(charts, folder)]
+    sections += [Section.of(figure) for figure in draw(charts(comparison), folder)]
     sections += _examples(comparison, shown)
 
     replicates = sorted(levels(comparison.summary, "replicates"))
@@ -108,93 +100,6 @@ def _pivot(comparison: Comparison, rows: list[Row], name: str, text: Callable[[R
         group | {describe({axis: row[axis] for axis in across}) or name: text(row) for row in members}
         for group, members in grouped(rows, [axis for axis in shown if axis not in across])
     ]
-
-
-def _by_model(comparison: Comparison) -> tuple[list[str], list[str], list[Row]]:
-    """The axes that tell corpora apart, those that tell trainings apart within one, and one row for each training."""
-    rows = [row | {"corpus_key": row["evaluation"].params.corpus.key} for row in comparison.rows]
-    last = {row["evaluation"].params.model.key: row for row in rows if not row["evaluation"].params.ablation}
-    rows = list(last.values()) or rows
-    axes = varying(rows, [axis for axis in comparison.axes if axis != "step"])
-    corpora = [
-        axis for axis in axes if all(len(levels(members, axis)) == 1 for _, members in grouped(rows, ["corpus_key"]))
-    ]
-    return corpora, [axis for axis in axes if axis not in corpora], rows
-
-
-def _name(group: Row, axes: list[str]) -> str:
-    return ", ".join(as_text(group[axis]) for axis in axes if group[axis] is not None) or "model"
-
-
-def _loss(comparison: Comparison, column: str) -> Chart:
-    panels, models, trainings = _by_model(comparison)
-    settings = [each for row in trainings for each in row["evaluation"].params.training.lineage()]
-    x = "step" if any(each.validate_every or each.max_steps is not None for each in settings) else "epoch"
-    rows = []
-    for group, members in grouped(trainings, [*panels, *models]):
-        history = [
-            point
-            for row in members
-            for point in row["evaluation"].params.model.table("history").to_pylist()
-            if point.get(column) is not None
-        ]
-        for at, points in grouped(history, [x]):
-            losses = sorted(point[column] for point in points)
-            spread = {"low": losses[0], "high": losses[-1]} if len(losses) > 1 else {"low": None, "high": None}
-            rows.append(
-                {axis: group[axis] for axis in panels}
-                | {"trained as": _name(group, models)}
-                | at
-                | {column: fmean(losses)}
-                | spread
-            )
-    title = "Training loss" if column == "train_loss" else "Validation loss"
-    return Chart(
-        title,
-        "Means over replicates; bars span them.",
-        rows,
-        x,
-        column,
-        "Nats per reference token",
-        "trained as",
-        panels,
-    )
-
-
-def _places(comparison: Comparison) -> Chart:
-    panels, models, trainings = _by_model(comparison)
-    rows = []
-    for group, members in grouped(trainings, [*panels, *models]):
-        sentences = [
-            each
-            for row in members
-            for each in row["evaluation"].table("translations").select(["memory_after", "tokens"]).to_pylist()
-        ]
-        counts = Counter(
-            min(PLACES * before // max(each["tokens"], 1), PLACES - 1)
-            for each in sentences
-            for before in each["memory_after"]
-        )
-        rows += [
-            {axis: group[axis] for axis in panels}
-            | {
-                "trained as": _name(group, models),
-                "tenth_of_the_translation": place + 1,
-                "writes": counts[place] / len(sentences),
-            }
-            for place in range(PLACES if counts else 0)
-        ]
-    return Chart(
-        "Where memory is written",
-        "At each model's last evaluation.",
-        rows,
-        "tenth_of_the_translation",
-        "writes",
-        "Writes per sentence",
-        "trained as",
-        panels,
-        0,
-    )
 
 
 def _examples(comparison: Comparison, shown: list[str]) -> list[Section]:

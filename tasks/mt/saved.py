@@ -51,10 +51,8 @@ class TranslationModel:
     ) -> list[Output]:
         """In batches of similar length. A sentence's random draws follow from the seed and its own tokens."""
         device, outputs = self.network.device, dict[int, Output]()
-        waiting, budget = (
-            sorted(range(len(sources)), key=lambda index: -len(sources[index])),
-            BATCH_TOKENS[self.network.device.type],
-        )
+        waiting = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
+        budget = BATCH_TOKENS[self.network.device.type]
         while waiting:
             batch = waiting[: max(1, budget // search.beam // len(sources[waiting[0]]))]
             seeds = np.array([seed_from(seed, sources[index]) for index in batch], dtype=np.uint64)

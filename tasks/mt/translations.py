@@ -1,28 +1,22 @@
-"""Translates one shard of an evaluation, and makes the tables of all shards."""
+"""Translates one shard of an evaluation, or lines of text."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from statistics import fmean
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from models.translation.memory import MemoryRule
 from models.translation.search import Output, Search
-from models.translation.tokens import MEM, START
-from orchestrator import Context, InputError, stack
+from models.translation.tokens import MEM
+from orchestrator import InputError
 from tasks.mt.evaluate import Evaluate
-from tasks.mt.metrics import Scorer
 from tasks.mt.saved import TranslationModel
 from tasks.mt.subwords import LONGEST_SENTENCE, encode
-from tasks.rows import Row, grouped
-from tasks.training.snapshots import choose
 
 _TEXTS = ("source", "reference", "hypothesis")
-_PUBLIC = pa.schema(
+COLUMNS = pa.schema(
     [
         ("sentence", pa.int64()),
         *((name, pa.string()) for name in _TEXTS),
@@ -34,7 +28,7 @@ _PUBLIC = pa.schema(
 )
 _SHARD = pa.schema(
     [
-        *_PUBLIC,
+        *COLUMNS,
         ("snapshot", pa.int64()),
         *((name, pa.list_(pa.int64())) for name in ("target_ids", "reference_ids", "memory_ids")),
     ]
@@ -98,52 +92,3 @@ def translate_shard(task: Evaluate, model: TranslationModel, shard: Any) -> pa.T
         )
     ]
     return pa.Table.from_pylist(rows, _SHARD)
-
-
-def _sentences(rows: list[Row], metric: str) -> tuple[list[str], list[str]]:
-    if metric != "bleu_subword":
-        return [row["hypothesis"] for row in rows], [row["reference"] for row in rows]
-    # As in the paper, the start token counts as a match.
-    hypotheses, references = (
-        [" ".join(map(str, [START, *row[side]])) for row in rows] for side in ("target_ids", "reference_ids")
-    )
-    return hypotheses, references
-
-
-def memory_use(rows: list[Row], size: int) -> Row:
-    used = [row for row in rows if row["memory_ids"]]
-    use: Row = {"memory_fill": fmean(len(row["memory_ids"]) for row in rows) / size}
-    if not used:
-        return use
-    return use | {
-        "memory_place": fmean(before / max(row["tokens"], 1) for row in used for before in row["memory_after"]),
-        "memory_distinct": fmean(len(set(row["memory_ids"])) for row in used),
-        "memory_holds_output": fmean(
-            any(word.isalnum() and word in row["hypothesis"].split() for word in row["memory"]) for row in used
-        ),
-    }
-
-
-def save_tables(task: Evaluate, table: pa.Table, context: Context) -> None:
-    table, snapshots = (
-        table.sort_by([("snapshot", "ascending"), ("sentence", "ascending")]),
-        choose(task.model, task.checkpoint),
-    )
-    scorers = {metric: Scorer(metric) for metric in task.metrics}
-    summary, statistics = [], []
-    for snapshot, (_, rows) in zip(snapshots, grouped(table.to_pylist(), ["snapshot"]), strict=True):
-        counts = {metric: scorer.statistics(*_sentences(rows, metric)) for metric, scorer in scorers.items()}
-        figures: Row = {metric: scorer.score(np.sum(counts[metric], axis=0)) for metric, scorer in scorers.items()}
-        if task.training.memory.size and task.ablation != "off":
-            figures |= memory_use(rows, task.training.memory.size)
-        context.log(figures, snapshot.columns.get("step", 0))
-        signatures = {f"{metric}_signature": scorer.signature() for metric, scorer in scorers.items()}
-        summary.append(snapshot.columns | figures | {"sentences": len(rows)} | signatures)
-        statistics.append((snapshot.columns, pa.table({metric: each.tolist() for metric, each in counts.items()})))
-    parts = [
-        (snapshot.columns, table.filter(pc.field("snapshot") == number).select(_PUBLIC.names))
-        for number, snapshot in enumerate(snapshots)
-    ]
-    context.save("translations", stack(parts))
-    context.save("statistics", stack(statistics))
-    context.save("summary", summary)

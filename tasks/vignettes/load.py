@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from orchestrator import Context, File, InputError, Task
+from tasks.fields import about
 from tasks.readers.table import read_rows
 from tasks.rows import Row
 from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, WORD_COLUMNS, split_nouns
@@ -20,10 +21,8 @@ class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
     """
 
     def check(self) -> None:
-        try:
+        with about("path"):
             self.vignettes()
-        except InputError as error:
-            raise InputError(str(error), field="path") from None
 
     def run(self, context: Context) -> None:
         rows = self.vignettes()
@@ -69,9 +68,7 @@ def _text(cell: Any, column: str, place: str) -> str:
 
 
 def _typed(cells: list[Any]) -> list[Any]:
-    """A column is numeric only where all its cells are numbers that spell back as they were written: `007` is a
-    word.
-    """
+    """A column is numeric only if all its cells are numbers that spell back as written: `007` is a word."""
     texts = [
         None
         if cell in (None, "")

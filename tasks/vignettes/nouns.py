@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 
 from orchestrator import File, InputError
 from tasks.downloads import Download
-from tasks.readers.table import MissingColumns, read_json, read_rows, sheet, split_cells, text_lines
+from tasks.readers.formats import read_json, split_cells, text_lines
+from tasks.readers.table import MissingColumns, read_rows, sheet
 from tasks.readers.text import composed, format_of
 
 MATERIALS = Path(__file__).parent / "materials"
@@ -29,6 +30,8 @@ PAPER_LISTS = {
 }
 _NOUN_COLUMNS = ("noun", "nouns", "word", "words")
 _SET_COLUMNS = ("set", "noun_set", "category")
+_ALWAYS_NAMED = (".parquet", ".jsonl", ".ndjson", ".json")
+"""The formats whose tables cannot lack a header."""
 
 
 def read_pool(pool: Pool, set_size: int) -> list[list[str]]:
@@ -75,7 +78,7 @@ def _read(path: Path) -> list[list[str]]:
 
 
 def _grid(path: Path) -> list[tuple[int, list[str]]]:
-    if format_of(path) in (".parquet", ".jsonl", ".ndjson", ".json"):
+    if format_of(path) in _ALWAYS_NAMED:
         raise InputError(f"{path}: no column noun; the table needs one, and may have a column set.")
     if format_of(path) == ".xlsx":
         grid = sheet(path)
@@ -87,7 +90,7 @@ def _grid(path: Path) -> list[tuple[int, list[str]]]:
 
 def _has_header(path: Path, column: str) -> bool:
     """`word` is itself a likely noun, so it names a column only where nothing else would make sense."""
-    if column.startswith("noun") or format_of(path) in (".parquet", ".jsonl", ".ndjson", ".json"):
+    if column.startswith("noun") or format_of(path) in _ALWAYS_NAMED:
         return True
     grid = _grid(path)
     rows = [[cell.strip().lower() for cell in cells if cell.strip()] for _, cells in grid]

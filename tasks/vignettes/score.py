@@ -9,12 +9,13 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from orchestrator import Context, Input, InputError, Params, ShardedTask, with_table
 from tasks.fields import Seed, Several, Where, or_its_kind
+from tasks.held import Held
 from tasks.lm.source import ModelChoice
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tasks.lm.loaded import LoadedModels
+    from models.surprisal import Scorer
 
 
 class Ablation(Params):
@@ -56,12 +57,12 @@ class Score(
 
         return scoring.cut_shards(self)
 
-    def load(self, context: Context) -> LoadedModels:
+    def load(self, context: Context) -> Held[Scorer]:
         from tasks.vignettes import scoring
 
         return scoring.load(self, context.device)
 
-    def run_shard(self, model: LoadedModels, shard: Any, context: Context) -> Mapping[str, Any]:
+    def run_shard(self, model: Held[Scorer], shard: Any, context: Context) -> Mapping[str, Any]:
         from tasks.vignettes import scoring
 
         return scoring.score_shard(self, model, shard)

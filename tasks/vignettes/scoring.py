@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ from models import ablation
 from models.prefix_tree import cut, shared_length
 from models.surprisal import Scorer
 from orchestrator import InputError, JobError
-from tasks.lm.loaded import LoadedModels, load_model
+from tasks.held import Held
+from tasks.lm.loaded import load_model, scorer_for
 from tasks.lm.vocabulary import Vocabulary
 from tasks.rows import Row, levels, matches, require_columns
 from tasks.vignettes.columns import ITEM_COLUMNS, TEXTS
@@ -96,8 +96,9 @@ def cut_shards(task: Score) -> list[Any]:
     ]
 
 
-def load(task: Score, device: str) -> LoadedModels:
-    return LoadedModels(partial(_load_ablated, task.ablation, getattr(torch, task.precision)), device)
+def load(task: Score, device: str) -> Held[Scorer]:
+    damage, dtype = task.ablation, getattr(torch, task.precision)
+    return Held(lambda folder: scorer_for(_load_ablated(damage, dtype, folder).to(device)))
 
 
 def _load_ablated(damage: Ablation | None, dtype: torch.dtype, folder: Path) -> Any:
@@ -113,8 +114,9 @@ def _load_ablated(damage: Ablation | None, dtype: torch.dtype, folder: Path) -> 
     return model
 
 
-def score_shard(task: Score, models: LoadedModels, shard: Any) -> dict[str, pa.Table]:
-    scorer, vocabulary = models.get(task.snapshots()[shard["snapshot"]].folder)
+def score_shard(task: Score, models: Held[Scorer], shard: Any) -> dict[str, pa.Table]:
+    folder = task.snapshots()[shard["snapshot"]].folder
+    scorer, vocabulary = models.get(folder), Vocabulary.of(folder)
     encoded = list(_encoded(task.vignettes.table("vignettes"), shard["rows"], vocabulary))
     return score_encoded(encoded, [{"snapshot": shard["snapshot"], "row": row} for row in shard["rows"]], scorer)
 

@@ -9,6 +9,7 @@ import torch
 
 from models.prefix_tree import Query, cut, merge, packs
 from models.transformer_surprisal import TransformerScorer
+from models.tree_attention import RUN_NODES
 from tests.models.architectures import tiny
 
 
@@ -49,6 +50,15 @@ def test_fast_equals_plain(architecture, takes_trees):
     for scorer.pack_tokens in (4096, 70):
         np.testing.assert_allclose(np.concatenate(scorer.surprisal(queries)), expected, atol=1e-4)
     assert scorer.takes_trees(60) == takes_trees
+
+
+@pytest.mark.parametrize("run_nodes", [1, 5, 64])
+def test_the_length_of_attentions_runs_does_not_matter(run_nodes, monkeypatch):
+    monkeypatch.setitem(RUN_NODES, "cpu", run_nodes)
+    model, queries = tiny("llama"), branching_queries()
+    scorer, expected = TransformerScorer(model), np.concatenate([plain(model, query) for query in queries])
+    np.testing.assert_allclose(np.concatenate(scorer.surprisal(queries)), expected, atol=1e-4)
+    assert scorer.takes_trees(60)
 
 
 def test_a_tree_holds_each_prefix_once():

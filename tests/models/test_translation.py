@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.translation.memory import MemoryRule, sample_nucleus
+from models.translation.memory import MemoryRule, sample_nucleus, uniform
 from models.translation.network import Translator, TranslatorConfig
 from models.translation.rollout import mixed_hidden, reference_loss, roll_out
 from models.translation.search import Search, padded, translate
@@ -69,10 +69,8 @@ def last_hidden(model, rule, source, tokens, flags):
 def with_writes(model, rule, source, seed, tokens, flags):
     """The sequence after all the writes that come next, and the decoder's output at its end."""
     while True:
-        hidden, memory = (
-            last_hidden(model, rule, source, tokens, flags),
-            [t for t, flag in zip(tokens, flags, strict=True) if flag],
-        )
+        hidden = last_hidden(model, rule, source, tokens, flags)
+        memory = [t for t, flag in zip(tokens, flags, strict=True) if flag]
         if rule.leading:
             wants = True
         elif rule.schedule:
@@ -226,6 +224,16 @@ def test_nucleus_sampling_keeps_the_token_that_crosses_p(top_p, kept):
     torch.testing.assert_close(
         drawn.bincount(minlength=5).double() / count, expected / expected.sum(), atol=0.01, rtol=0
     )
+
+
+def test_a_draw_from_many_tokens_is_the_one_that_a_running_sum_gives():
+    torch.manual_seed(0)
+    shares = (torch.randn(500, 300, dtype=torch.float64) * 4).softmax(1) * (torch.rand(500, 300) > 0.5)
+    shares[:, 64:128] = 0
+    seeds, slots = np.arange(500, dtype=np.uint64), np.zeros(500, dtype=np.int64)
+    running, points = shares.cumsum(1), torch.from_numpy(1 - uniform(seeds, slots, 0))[:, None]
+    expected = torch.searchsorted(running, points * running[:, -1:])[:, 0]
+    assert torch.equal(sample_nucleus(shares, 1.0, seeds, slots), expected)
 
 
 def test_positions_are_exact_in_bfloat16():

@@ -3,10 +3,10 @@
 import pytest
 
 from orchestrator import Context, FileOrFolder, JobError, ShardedTask, run_task
-from orchestrator.launch import select
 from orchestrator.scheduler.board import Board
 from orchestrator.scheduler.capacity import Request
 from orchestrator.scheduler.work import Site
+from orchestrator.selection import select
 from orchestrator.tracking.view import RunView
 from orchestrator.workspace.records import Failure
 

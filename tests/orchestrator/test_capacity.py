@@ -5,9 +5,9 @@ import pytest
 from orchestrator import InputError, TrainingTask
 from orchestrator.plan.resources import Resources
 from orchestrator.scheduler.capacity import Capacity, Node, Request
+from orchestrator.scheduler.fitness import library_versions, problem_with_node
 from orchestrator.scheduler.requests import request_for
 from orchestrator.scheduler.work import Site
-from orchestrator.scheduler.worker import library_versions, problem_with_node
 from orchestrator.workspace.workspace import Workspace
 from tests.toy_tasks import Numbers, Powers
 

@@ -34,6 +34,10 @@ def plan(project):
     project.plan("matrix: {count: [1, 2]}\nsteps: {numbers: {task: toy.numbers, params: {count: $count}}}")
 
 
+def test_a_parameter_that_follows_from_another_is_not_shown_as_required():
+    assert {"model (required)", "corpus"} <= set(command("tasks", "mt.evaluate").splitlines())
+
+
 def test_gc_deletes_only_with_yes_and_only_what_no_latest_launch_needs(project):
     one, two = pretend_to_run(project)
     (five,) = pretend_to_run(project, "count=5")

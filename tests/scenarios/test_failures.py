@@ -31,7 +31,7 @@ def test_killing_an_actor_then_the_driver_then_ctrl_c_redoes_no_saved_shard(proj
     running.kill()
     wait_until(lambda: not any(is_alive(process) for process in running.seen if process.pid == actor))
     gates[1].unlink()
-    assert project.status()[1]["reason"] == "stopped at 3 of 6 shards; resumes from 3 saved shards"
+    assert project.status()[1]["reason"] == "last seen at 3 of 6 shards; resumes from 3 saved shards"
 
     running = project.start("run", "plan.yaml")
     waiting_at(project, running, "shard 5^2")

@@ -8,7 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from pydantic import ValidationError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import WhitespaceSplit
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from orchestrator import InputError, run_task
 from tasks.lm.corpus import Corpus
@@ -21,6 +24,7 @@ from tasks.lm.train import AwdLstm, Gpt2, Train
 from tasks.lm.vocabulary import Vocabulary
 from tasks.vignettes.encoding import encode
 from tasks.vignettes.score import Score
+from tests.models.architectures import tiny
 from tests.tasks.test_score import load
 
 TEXT = "The café opened in 1984.\nIt sold tea, and <eos> cake.\n"
@@ -102,12 +106,25 @@ def test_transformers_loads_a_trained_model_and_its_tokenizer(trainings):
     trained = trainings.run("gpt2")
     model, report = AutoModelForCausalLM.from_pretrained(trained.folder / "weights/best", output_loading_info=True)
     tokenizer = AutoTokenizer.from_pretrained(trained.folder / "weights/best")
+    assert "attn_implementation" not in (trained.folder / "weights/best/config.json").read_text()
     assert not report["missing_keys"] and not report["unexpected_keys"]
     ids = [0] + [
         each for line in (trainings.folder / "test").read_text().splitlines() for each in [*tokenizer.encode(line), 0]
     ]
     (row,) = run_task(Perplexity(model=trained), trainings.folder).table("summary").to_pylist()
     assert row["perplexity"] == pytest.approx(math.exp(plain_nats(model, ids, 64, 32) / (len(ids) - 1)), rel=1e-4)
+
+
+@pytest.mark.parametrize("unknown", [0, 1])
+def test_unknown_words_are_counted_whatever_their_id(unknown, tmp_path):
+    words = Tokenizer(WordLevel({"<unk>": unknown, "<s>": 1 - unknown, "cat": 2}, "<unk>"))
+    words.pre_tokenizer = WhitespaceSplit()
+    PreTrainedTokenizerFast(tokenizer_object=words, unk_token="<unk>", bos_token="<s>").save_pretrained(tmp_path / "lm")
+    tiny("llama").save_pretrained(tmp_path / "lm")
+    (tmp_path / "test.txt").write_text("cat yak cat gnu emu\n")
+    text = corpus(tmp_path, test=tmp_path / "test.txt", tokenizer={"name": tmp_path / "lm"})
+    result = run_task(Perplexity.model_validate({"model": tmp_path / "lm", "corpus": text}), tmp_path)
+    assert result.table("summary")["unknown"].to_pylist() == [3]
 
 
 def test_the_lstms_perplexity_is_near_its_validation_loss(trainings):

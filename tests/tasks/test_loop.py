@@ -43,10 +43,8 @@ def test_continuing_from_the_initialised_model_equals_starting_afresh(trainings)
 @pytest.mark.parametrize("kind", KINDS)
 def test_accumulating_gradients_changes_nothing_but_rounding(trainings, kind, tmp_path):
     task = trainings.task(kind, dropout=0, precision="float64", epochs=1, epsilon=1e-4)
-    whole, in_parts = (
-        run_task(task, tmp_path / "a"),
-        run_task(task.model_copy(update={"micro_batch_size": 1}), tmp_path / "b"),
-    )
+    whole = run_task(task, tmp_path / "a")
+    in_parts = run_task(task.model_copy(update={"micro_batch_size": 1}), tmp_path / "b")
     torch.testing.assert_close(weights(in_parts.folder), weights(whole.folder), atol=1e-9, rtol=0)
 
 

@@ -1,0 +1,42 @@
+"""A workspace of each released format, as that release wrote it. These archives are never written anew."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def old(project):
+    shutil.copytree(Path(__file__).with_name("1"), project.folder, dirs_exist_ok=True)
+    with tarfile.open(project.folder / "workspace.tar.xz") as archive:
+        archive.extractall(project.folder, filter="data")
+    return project
+
+
+def test_format_1_shows_all_its_work_and_gc_keeps_it(old):
+    assert [cell["state"] for cell in old.status()] == ["done"] * 12 + ["failed", "interrupted"]
+    assert old.table("perplexity")["perplexity"].to_pylist() == pytest.approx([24.94, 22.65], abs=0.01)
+    assert old.table("report", "headline")["repeat"][0].as_py() == "99.9 [98.2, 103.3]"
+    assert "Not needed: 0 folders" in old.cli("gc")
+
+
+def test_format_1_goes_on_from_its_weights_shards_checkpoints_and_runs(old):
+    def from_weights():
+        surprisal = old.table("recall", "words")["surprisal"].to_pylist()
+        return surprisal, old.table("translations", "translations")["annotated"].to_pylist()
+
+    (surprisal, translations), runs = from_weights(), old.runs("format-1")
+    old.environment["FAILING_SHARD"] = "2"  # The saved one.
+    output = old.cli("run", "plan.yaml", "--force", "recall", "--force", "translations")
+    assert "Finished 6 jobs" in output and "longer: from a checkpoint at step 18" in output
+    assert from_weights() == (pytest.approx(surprisal, abs=1e-4), translations)
+    assert old.table("squares")["square"].to_pylist() == [4, 9]
+    assert old.table("longer")["epoch"].to_pylist() == list(range(1, 21))
+
+    now = old.runs("format-1")
+    assert now.keys() == runs.keys() and {run.info.status for run in now.values()} == {"FINISHED"}
+    assert all(now[name].info.run_id == runs[name].info.run_id for name in ("text", "squares", "longer"))
+    assert "summary.parquet" in [each.path for each in old.client().list_artifacts(now["text"].info.run_id)]
+    assert now["text"].info.artifact_uri.startswith(old.workspace.as_uri())
