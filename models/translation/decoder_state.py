@@ -1,4 +1,4 @@
-"""A batch of decoder sequences that grow token by token, over cached keys and values."""
+"""A batch of decoder sequences that grow token by token, with their memories."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from models.translation.memory import MemoryRule, Seeds
-from models.translation.network import Encoded, Translator, select_rows
+from models.translation.network import Encoded, Translator
+from models.translation.steps import Steps
 from models.translation.tokens import START
 
 
@@ -25,7 +26,7 @@ class DecoderState:
         given_memory: Sequence[Sequence[int]] | None = None,
     ) -> None:
         """`most_targets` counts the start token. The last two arguments are the test-time controls."""
-        self._network, self._rule, self._source, self._seeds = network, rule, source, seeds
+        self._network, self._rule, self._seeds = network, rule, seeds
         self._hide_memory = hide_memory
         rows, device, room = len(seeds), network.device, most_targets + rule.size
         self.tokens = torch.zeros(rows, room, dtype=torch.long, device=device)
@@ -41,8 +42,7 @@ class DecoderState:
                 [[each[slot % len(each)] for slot in range(rule.size)] for each in given_memory], device=device
             )
         )
-        _, _, heads, _, head_width = source.keys_values[0].shape
-        self._cache = source.keys_values[0].new_zeros(network.config.layers, rows, room, 2, heads, head_width)
+        self._steps = Steps(network, source, room)
 
         everyone, in_memory = torch.arange(rows, device=device), torch.full((rows,), bool(rule.lead), device=device)
         self.append(everyone, torch.full_like(everyone, rule.first_token()), in_memory)
@@ -82,29 +82,20 @@ class DecoderState:
         if not len(rows):
             return
         at = self.lengths[rows] - 1
-        self._stepping, self._at, self._reach = rows, at, int(at.max()) + 1
-        keys = torch.arange(self._reach, device=at.device)
-        mask = self._rule.sees(at[:, None], keys)  # (rows, keys)
+        keys = torch.arange(int(at.max()) + 1, device=at.device)
+        sees = self._rule.sees(at[:, None], keys)  # (rows, keys)
         if self._hide_memory:
-            mask &= ~self.flags[rows, : self._reach] | (keys == at[:, None])
-        source = self._source if len(rows) == len(self.tokens) else self._source.select(rows)
-        last = self.tokens[rows, at, None], self.flags[rows, at, None], at[:, None]
-        hidden = self._network.decode(source, *last, mask[:, None, None], self, blank_memory=self._hide_memory)
-        self.hidden[rows] = hidden[:, 0].to(self.hidden.dtype)
+            sees &= ~self.flags[rows, : len(keys)] | (keys == at[:, None])
+        last = self.tokens[rows, at], self.flags[rows, at]
+        inputs = self._network.decoder_inputs(*last, at, blank_memory=self._hide_memory)
+        self.hidden[rows] = self._steps.take(rows, inputs, at, sees).to(self.hidden.dtype)
 
     def append(self, rows: Tensor, tokens: Tensor, flags: Tensor) -> None:
         self.record(rows, tokens, flags)
         self.read(rows)
 
-    def extend(self, layer: int, keys_values: Tensor) -> Tensor:
-        cache = self._cache[layer]
-        cache[self._stepping, self._at] = keys_values[:, :, :, 0].transpose(0, 1)  # (rows, 2, heads, head width)
-        so_far = cache[:, : self._reach].permute(2, 0, 3, 1, 4)
-        return so_far if len(self._stepping) == len(self.tokens) else select_rows(so_far, self._stepping)
-
     def copy_rows(self, into: Tensor, origins: Tensor) -> None:
         """Make some rows copies of others that have the same source."""
         for values in (self.tokens, self.flags, self.memory, self.lengths, self.written, self.hidden):
             values[into] = values[origins]
-        used = self._cache[:, :, : int(self.lengths.max())]
-        used[:, into] = used[:, origins]
+        self._steps.copy_rows(into, origins, int(self.lengths.max()))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -34,23 +33,11 @@ class Encoded:
 
     keys_values: list[Tensor]
     """For each decoder layer: (2, batch, heads, source, head width)."""
-    mask: Tensor | None
-    """(batch, 1, 1, source), true at real tokens. None where there is no padding."""
+    mask: Tensor
+    """(batch, 1, 1, source), true at real tokens."""
 
     def select(self, rows: Tensor) -> "Encoded":
-        return Encoded(
-            [select_rows(each, rows) for each in self.keys_values], None if self.mask is None else self.mask[rows]
-        )
-
-
-def select_rows(keys_values: Tensor, rows: Tensor) -> Tensor:
-    """Some rows of (2, batch, heads, length, head width). In memory, a position's keys and values stay together."""
-    return keys_values.permute(1, 3, 0, 2, 4).index_select(0, rows).permute(2, 0, 3, 1, 4)
-
-
-class Past(Protocol):
-    def extend(self, layer: int, keys_values: Tensor) -> Tensor:
-        """Take a step's (2, batch, heads, 1, head width), and return those of all steps so far."""
+        return Encoded([each.index_select(1, rows) for each in self.keys_values], self.mask[rows])
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
@@ -60,7 +47,7 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-class _Layer(nn.Module):
+class Layer(nn.Module):
     def __init__(self, config: TranslatorConfig, *, crosses: bool) -> None:
         super().__init__()
         width = config.width
@@ -89,26 +76,17 @@ class _Layer(nn.Module):
         result: Tensor = values if self.config.pre_norm else self.norms[number](values)
         return result
 
-    def forward(
-        self,
-        values: Tensor,
-        mask: Tensor | None,
-        number: int = 0,
-        source: Encoded | None = None,
-        past: Past | None = None,
-    ) -> Tensor:
-        queries, keys, contents = parts = self.split_heads(self.own_in(self._before(0, values)))
-        if past:
-            keys, contents = past.extend(number, parts[1:])
+    def forward(self, values: Tensor, mask: Tensor, source: tuple[Tensor, Tensor, Tensor] | None = None) -> Tensor:
+        """`source` has the keys, values and mask that a decoder layer crosses to."""
+        queries, keys, contents = self.split_heads(self.own_in(self._before(0, values)))
         values = self._after(0, values, self.own_out(_attend(queries, keys, contents, mask)))
         if source:
             (queries,) = self.split_heads(self.cross_query(self._before(1, values)))
-            keys, contents = source.keys_values[number]
-            values = self._after(1, values, self.cross_out(_attend(queries, keys, contents, source.mask)))
+            values = self._after(1, values, self.cross_out(_attend(queries, *source)))
         return self._after(-1, values, self.contract(relu(self.expand(self._before(-1, values)), inplace=True)))
 
 
-def _attend(queries: Tensor, keys: Tensor, contents: Tensor, mask: Tensor | None) -> Tensor:
+def _attend(queries: Tensor, keys: Tensor, contents: Tensor, mask: Tensor) -> Tensor:
     """(batch, heads, length, head width) each, to (batch, length, width)."""
     return scaled_dot_product_attention(queries, keys, contents, mask).transpose(1, 2).flatten(2)
 
@@ -122,8 +100,8 @@ class Translator(nn.Module):
         self.flag_embedding = nn.Embedding(2, config.width)
         for table in (self.source_embedding, self.target_embedding, self.flag_embedding):
             nn.init.uniform_(table.weight, -0.05, 0.05)
-        self.encoder = nn.ModuleList(_Layer(config, crosses=False) for _ in range(config.layers))
-        self.decoder = nn.ModuleList(_Layer(config, crosses=True) for _ in range(config.layers))
+        self.encoder = nn.ModuleList(Layer(config, crosses=False) for _ in range(config.layers))
+        self.decoder = nn.ModuleList(Layer(config, crosses=True) for _ in range(config.layers))
         self.encoder_norm, self.decoder_norm = (
             nn.LayerNorm(config.width, NORM_EPSILON) if config.pre_norm else nn.Identity() for _ in range(2)
         )
@@ -141,9 +119,8 @@ class Translator(nn.Module):
         width = self.config.width
         exact = torch.promote_types(tokens.dtype, torch.float32)  # In bfloat16, the angles would be off by radians.
         angles = positions[..., None] * 10000 ** (torch.arange(0, width, 2, device=tokens.device, dtype=exact) / -width)
-        return tokens * math.sqrt(width) + torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width].to(
-            tokens.dtype
-        )
+        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
+        return tokens * math.sqrt(width) + waves.to(tokens.dtype)
 
     def encode(self, source: Tensor) -> Encoded:
         """(batch, source), padded on the right."""
@@ -154,30 +131,23 @@ class Translator(nn.Module):
         for layer in self.encoder:
             values = layer(values, mask)
         values = self.encoder_norm(values)
-        return Encoded(
-            [layer.split_heads(layer.cross_in(values)) for layer in self.decoder if isinstance(layer, _Layer)], mask
-        )
+        return Encoded([layer.split_heads(layer.cross_in(values)) for layer in self.decoder_layers()], mask)
 
-    def decode(
-        self,
-        source: Encoded,
-        tokens: Tensor,
-        flags: Tensor,
-        positions: Tensor,
-        mask: Tensor,
-        past: Past | None = None,
-        *,
-        blank_memory: bool = False,
-    ) -> Tensor:
-        """Tokens and flags (batch, length) to (batch, length, width). `mask` is true where a query may see a key."""
+    def decoder_layers(self) -> list[Layer]:
+        return [layer for layer in self.decoder if isinstance(layer, Layer)]
+
+    def decoder_inputs(self, tokens: Tensor, flags: Tensor, positions: Tensor, *, blank_memory: bool = False) -> Tensor:
         embedded = self.target_embedding(tokens)
         if blank_memory:
             embedded = embedded.masked_fill(flags[..., None], 0)
-        values = dropout(
-            self._embed(embedded, positions) + self.flag_embedding(flags.long()), self.config.dropout, self.training
-        )
-        for number, layer in enumerate(self.decoder):
-            values = layer(values, mask, number, source, past)
+        inputs = self._embed(embedded, positions) + self.flag_embedding(flags.long())
+        return dropout(inputs, self.config.dropout, self.training)
+
+    def decode(self, source: Encoded, tokens: Tensor, flags: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+        """Tokens and flags (batch, length) to (batch, length, width). `mask` is true where a query may see a key."""
+        values = self.decoder_inputs(tokens, flags, positions)
+        for layer, keys_values in zip(self.decoder, source.keys_values, strict=True):
+            values = layer(values, mask, (*keys_values, source.mask))
         hidden: Tensor = self.decoder_norm(values)
         return hidden
 

@@ -10,14 +10,10 @@ from models.translation.network import Encoded, Translator
 from models.translation.tokens import PAD
 
 
-@torch.no_grad()
-def roll_out(
-    network: Translator, rule: MemoryRule, source: Encoded, reference: Tensor, seeds: Seeds
-) -> tuple[Tensor, Tensor]:
-    """References (batch, length), from start to end and padded, to mixed tokens and their flags (batch, longer)."""
-    if not rule.size:
-        return reference, torch.zeros_like(reference, dtype=torch.bool)
-    targets = reference.count_nonzero(1) - 1
+@torch.inference_mode()
+def _write(
+    network: Translator, rule: MemoryRule, source: Encoded, reference: Tensor, targets: Tensor, seeds: Seeds
+) -> DecoderState:
     state = DecoderState(network, rule, source, seeds, reference.shape[1])
     # A row drops out once it can write no more: its memory is full, or its end token is in place.
     rows = (state.written < rule.size).nonzero()[:, 0]
@@ -28,8 +24,19 @@ def roll_out(
         state.record(rows, tokens, writes)
         rows = rows[(state.written[rows] < rule.size) & (state.emitted[rows] < targets[rows])]
         state.read(rows)
+    return state
+
+
+def roll_out(
+    network: Translator, rule: MemoryRule, source: Encoded, reference: Tensor, seeds: Seeds
+) -> tuple[Tensor, Tensor]:
+    """References (batch, length), from start to end and padded, to mixed tokens and their flags (batch, longer)."""
+    if not rule.size:
+        return reference, torch.zeros_like(reference, dtype=torch.bool)
+    targets = reference.count_nonzero(1) - 1
+    state = _write(network, rule, source, reference, targets, seeds)
     # The reference fills, in order, every place that memory has not taken.
-    flags = state.flags[:, : int((targets + 1 + state.written).max())]
+    flags = state.flags[:, : int((targets + 1 + state.written).max())].clone()
     index = (~flags).cumsum(1) - 1
     filled = reference.gather(1, index.clamp(0, reference.shape[1] - 1)).masked_fill(index >= reference.shape[1], PAD)
     return torch.where(flags, state.tokens[:, : flags.shape[1]], filled), flags

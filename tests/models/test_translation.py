@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from models.translation.decoder_state import DecoderState
 from models.translation.memory import MemoryRule, sample_nucleus, uniform
 from models.translation.network import Translator, TranslatorConfig
 from models.translation.rollout import mixed_hidden, reference_loss, roll_out
@@ -234,6 +235,25 @@ def test_a_draw_from_many_tokens_is_the_one_that_a_running_sum_gives():
     running, points = shares.cumsum(1), torch.from_numpy(1 - uniform(seeds, slots, 0))[:, None]
     expected = torch.searchsorted(running, points * running[:, -1:])[:, 0]
     assert torch.equal(sample_nucleus(shares, 1.0, seeds, slots), expected)
+
+
+def test_a_step_drops_out_as_a_whole_pass_does():
+    model, start = network(dropout=0.3).train(), batch(REFERENCES)[:, :1]
+    source = model.encode(batch(SOURCES))
+    with torch.no_grad():
+        torch.manual_seed(0)
+        stepped = DecoderState(model, MemoryRule(), source, SEEDS, 1).hidden
+        torch.manual_seed(0)
+        torch.testing.assert_close(stepped, mixed_hidden(model, MemoryRule(), source, start, start < 0)[:, 0])
+
+
+def test_in_mixed_precision_every_weight_gets_a_gradient_after_a_rollout():
+    model, rule = network().float().train(), RULES["scheduled"]
+    with torch.autocast("cpu", torch.bfloat16):
+        source = model.encode(batch(SOURCES))
+        loss, _ = reference_loss(model, rule, source, *roll_out(model, rule, source, batch(REFERENCES), SEEDS))
+    loss.backward()
+    assert [name for name, each in model.named_parameters() if each.grad is None] == ["flag_output.weight"]
 
 
 def test_positions_are_exact_in_bfloat16():
