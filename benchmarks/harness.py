@@ -74,15 +74,32 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int, *, warm_up
     return {name: median(each[warm_up:]) for name, each in times.items()}
 
 
-def matrix_share(work: Callable[[], object], taken: float, device: torch.device) -> float:
+def matrix_share(work: Callable[[], object], taken: float, device: torch.device) -> str:
     """The work's operations in matrix products a second, as a share of the rate of one large product."""
-    with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: _in_place_product}) as counter:
+    with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
         work()
-    return float(counter.get_total_flops()) / taken / matrix_rate(device)
+    rate = matrix_rate(device)
+    return f"{counter.get_total_flops() / taken / rate:.0%} of the matrix rate of {rate / 1e9:,.0f} GFLOP/s"
 
 
-def _in_place_product(_: object, one: torch.Size, other: torch.Size, **__: object) -> int:
+def _product(_: object, one: torch.Size, other: torch.Size, **__: object) -> int:
     return 2 * one.numel() * other[1]
+
+
+def _attention(queries: torch.Size, keys: torch.Size, *_: object, **__: object) -> int:
+    return 4 * queries.numel() * keys[2]
+
+
+def _attention_backward(_: object, *shapes: torch.Size, **__: object) -> int:
+    return 2 * _attention(*shapes)
+
+
+_UNCOUNTED: dict[object, Callable[..., int]] = {
+    torch.ops.aten.addmm_: _product,
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention,
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward,
+}
+"""Operations for which torch's counter has no formula."""
 
 
 def matrix_rate(device: torch.device) -> float:

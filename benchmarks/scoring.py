@@ -91,7 +91,7 @@ def main() -> None:
         )
         share = matrix_share(partial(ours, scorer, vocabulary, vignettes), times["ours"], device)
         print(
-            f"{name}: {len(texts)} texts; ours {len(texts) / times['ours']:.1f}/s at {share:.0%} of the matrix rate; "
+            f"{name}: {len(texts)} texts; ours {len(texts) / times['ours']:.1f}/s at {share}; "
             f"minicons {len(texts) / times['minicons']:.1f}/s at batch {best}; "
             f"ratio {times['minicons'] / times['ours']:.2f}; largest difference {difference:.4f} bits"
         )

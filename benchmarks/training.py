@@ -82,7 +82,7 @@ def main() -> None:
         share = matrix_share(ours, times["ours"], device)
     tokens = arguments.steps * arguments.batch * arguments.context
     print(
-        f"ours {tokens / times['ours']:,.0f} tokens/s at {share:.0%} of the matrix rate; "
+        f"ours {tokens / times['ours']:,.0f} tokens/s at {share}; "
         f"Trainer {tokens / times['Trainer']:,.0f} tokens/s; ratio {times['Trainer'] / times['ours']:.2f}"
     )
 

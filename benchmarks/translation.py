@@ -111,7 +111,7 @@ def main() -> None:
     print(f"padded nn.Transformer loop: {tokens / times['padded']:,.0f} target tokens/s")
     share = matrix_share(ours["plain"], times["plain"], device)
     print(
-        f"plain: {tokens / times['plain']:,.0f} target tokens/s at {share:.0%} of the matrix rate; "
+        f"plain: {tokens / times['plain']:,.0f} target tokens/s at {share}; "
         f"ratio {times['padded'] / times['plain']:.2f}"
     )
     for name in list(ours)[1:]:

@@ -27,9 +27,7 @@ def _suits(values: Tensor) -> bool:
 
 
 class _FeedForward(GPT2MLP):
-    """Without gradients, the bias and GELU overwrite the first product, a few rows at a time while they are in
-    cache.
-    """
+    """Without gradients, bias and GELU overwrite the first product, in pieces that stay in the cache."""
 
     def forward(self, hidden_states: Any) -> Any:
         if torch.is_grad_enabled() or not _suits(hidden_states):

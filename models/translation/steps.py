@@ -4,6 +4,8 @@ A step is many small operations, whose overhead would exceed their arithmetic. S
 once for all steps, and not through the network's modules.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
@@ -28,15 +30,15 @@ class _CachedLayer:
             _Product(each, source.dtype)
             for each in (layer.own_in, layer.own_out, layer.cross_query, layer.cross_out, layer.expand, layer.contract)
         )
-        self._norms = [(each.normalized_shape, each.weight, each.bias, each.eps) for each in layer.norms]
+        self._norms: list[Callable[[Tensor], Tensor]] = [each.forward for each in layer.norms]
         self._pre_norm = layer.config.pre_norm
 
     def _before(self, number: int, values: Tensor) -> Tensor:
-        return torch.layer_norm(values, *self._norms[number]) if self._pre_norm else values
+        return self._norms[number](values) if self._pre_norm else values
 
     def _after(self, number: int, values: Tensor, change: Tensor, kept: Tensor) -> Tensor:
         values = torch.addcmul(values, change, kept[number])
-        return values if self._pre_norm else torch.layer_norm(values, *self._norms[number])
+        return values if self._pre_norm else self._norms[number](values)
 
     def _attend(self, queries: Tensor, keys_values: Tensor, rows: Tensor, mask: Tensor) -> Tensor:
         keys, contents = (keys_values if len(rows) == len(keys_values) else keys_values.index_select(0, rows)).unbind(1)

@@ -15,11 +15,14 @@ from rich.text import Text
 from orchestrator.cli.output import duration, printable, say
 from orchestrator.plan.study import Job
 from orchestrator.scheduler.board import Board, Change
-from orchestrator.storage import read_json
-from orchestrator.workspace.reasons import progress_of
+from orchestrator.task.progress import Progress
 
 FRAME_SECONDS = 0.5
 MOST_RUNNING_SHOWN = 12
+
+
+def _in_words(progress: Progress) -> str:
+    return f"{progress}, about {duration(progress.seconds_left)} left" if progress.seconds_left else str(progress)
 
 
 class _Display:
@@ -61,8 +64,8 @@ class _Display:
             self.live.update(self.frame(), refresh=True)
             return
         for opened in list(self._board.open.values())[:MOST_RUNNING_SHOWN]:
-            if progress := progress_of(opened.work.folder):
-                self._line(f"{'running':<11} {opened.job.name}: {progress}")
+            if progress := Progress.of(opened.work.folder):
+                self._line(f"{'running':<11} {opened.job.name}: {_in_words(progress)}")
 
     def frame(self) -> Table:
         table = Table.grid(padding=(0, 2))
@@ -71,10 +74,10 @@ class _Display:
             counts = Text(f"{done}/{total}").append(f", {failed} failed" if failed else "", "red")
             table.add_row(Text(step, "bold"), ProgressBar(total, done, 30), counts)
         for opened in list(self._board.open.values())[:MOST_RUNNING_SHOWN]:
-            progress = read_json(opened.work.folder.progress) or {"total": None, "done": 0}
-            bar = ProgressBar(progress["total"], progress["done"], 30)
+            progress = Progress.of(opened.work.folder)
+            bar = ProgressBar(progress.total, progress.done, 30) if progress else ProgressBar(None, 0, 30)
             table.add_row(
-                Text(printable(f"  {opened.job.name}")), bar, Text(printable(progress_of(opened.work.folder)))
+                Text(printable(f"  {opened.job.name}")), bar, Text(printable(_in_words(progress)) if progress else "")
             )
         table.add_row(Text(duration(time.monotonic() - self._began), "dim"))
         return table

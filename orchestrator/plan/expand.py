@@ -33,9 +33,13 @@ def expand(plan: Plan) -> Study:
     return Study(plan, {name: expansion.steps[name].cells for name in plan.steps}, expansion.jobs)
 
 
+def _names(plan: Plan) -> list[str]:
+    return [*plan.variables, *plan.matrix.axes, *plan.steps]
+
+
 def _references(plan: Plan, step: str) -> list[Reference]:
     found = list(references(plan.steps[step], f"steps.{step}"))
-    names = [*plan.variables, *plan.matrix.axes, *plan.steps]
+    names = _names(plan)
     for reference in found:
         if reference.name not in names:
             raise reference.fail(
@@ -129,7 +133,10 @@ class _Expansion:
 
         written, nothing = within_limits(substitute(node, field, look_up), field), Node(None, node.place)
         task = validate(
-            self._task(written.child("task") or nothing, field), written.child("params") or nothing, f"{field}.params"
+            self._task(written.child("task") or nothing, field),
+            written.child("params") or nothing,
+            f"{field}.params",
+            _names(self._plan),
         )
         resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
         identity = identity_of(task)

@@ -26,11 +26,15 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[Model], node: Node, field: str) -> Model:
+def validate(model: type[Model], node: Node, field: str, names: Sequence[str] = ()) -> Model:
+    """`names` are those that the plan defines, whose `$` may have been forgotten."""
     try:
         return model.model_validate({name: child.plain() for name, child in node.mapping(field).items()})
     except ValidationError as error:
-        raise _explain(error.errors(), model, node, field) from None
+        problem, given = _explain(error.errors(), model, node, field), [each["input"] for each in error.errors()]
+        if all(each == given[0] for each in given) and given[0] in names:
+            problem = InputError(f"{problem} For the plan's own {given[0]}, write ${given[0]}.")
+        raise problem from None
 
 
 def place_error(error: InputError, node: Node, field: str) -> InputError:

@@ -14,8 +14,8 @@ from orchestrator.scheduler.board import MOST_LOSSES, Board, OpenJob
 from orchestrator.scheduler.capacity import Capacity, Request, Slot
 from orchestrator.scheduler.lanes import Lane, Rank
 from orchestrator.scheduler.work import Done, Lost, Outcome
-from orchestrator.storage import write_json
 from orchestrator.task.base import ShardedTask
+from orchestrator.task.progress import ProgressWriter
 from orchestrator.task.shards import Shard, model_key_of
 from orchestrator.workspace.records import Failure
 
@@ -41,6 +41,7 @@ class _Sharded:
 
     opened: OpenJob
     model: str
+    progress: ProgressWriter
     waiting: deque[tuple[Any, ...]] = field(default_factory=lambda: deque([("cut",)]))
     running: int = 0
     names: list[str] = field(default_factory=list)
@@ -142,7 +143,7 @@ class ActorLane(Lane):
     def _begin(self, actor: Actor, key: str) -> None:
         job, model = self._dequeue(key)
         if opened := self._board.begin(job):
-            self._begun.append(_Sharded(opened, model))
+            self._begun.append(_Sharded(opened, model, ProgressWriter(opened.work.folder)))
             self._send(actor, self._begun[-1])
 
     def _send(self, actor: Actor, job: _Sharded) -> None:
@@ -179,10 +180,6 @@ class ActorLane(Lane):
         else:
             job.unsaved -= 1
         with suppress(OSError):
-            write_json(
-                folder.progress,
-                {"done": len(job.names) - job.unsaved, "total": len(job.names), "unit": "shards"},
-                durable=False,
-            )
+            job.progress.write(len(job.names) - job.unsaved, len(job.names), "shards")
         if not job.unsaved:
             job.waiting.append(("finish", job.names))

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.errors import Stopped
-from orchestrator.storage import staged_file, staged_folder, write_json
+from orchestrator.storage import staged_file, staged_folder
 from orchestrator.tables import write_table
 from orchestrator.task.folder import JobFolder
+from orchestrator.task.progress import ProgressWriter
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -28,6 +29,7 @@ class Context:
     def __init__(self, root: Path, *, gpu: int | None = None, rank: int = 0, workers: int = 1) -> None:
         self._job = JobFolder(root)
         self._gpu = gpu
+        self._progress = ProgressWriter(self._job)
         self._reported = 0.0
         self.folder = self._job.output
         """Where the result goes."""
@@ -71,7 +73,7 @@ class Context:
         """Say how far the job is. Cheap enough to call on every step."""
         if self.rank == 0 and time.monotonic() - self._reported > PROGRESS_SECONDS:
             self._reported = time.monotonic()
-            write_json(self._job.progress, {"done": int(done), "total": int(total), "unit": unit}, durable=False)
+            self._progress.write(int(done), int(total), unit)
 
     @property
     def checkpoint(self) -> Path | None:

@@ -1,11 +1,10 @@
-"""Estimates the work that remains, from the jobs that have finished."""
+"""Estimates the work that remains."""
 
-import time
 from dataclasses import dataclass
 from statistics import median
 
 from orchestrator.plan.study import Study
-from orchestrator.storage import read_json
+from orchestrator.task.progress import Progress
 from orchestrator.workspace.survey import Standing
 
 
@@ -18,7 +17,7 @@ class Remaining:
 
 
 def remaining(study: Study, standings: dict[str, Standing]) -> Remaining:
-    """A job is taken to last as long as the finished jobs of its step, or else to go on at its own pace."""
+    """A job is taken to go on at its own pace, or else to last as long as the finished jobs of its step."""
     taken: dict[str, list[float]] = {}
     for key, job in study.jobs.items():
         # The time of a job that was resumed includes the pause.
@@ -29,12 +28,11 @@ def remaining(study: Study, standings: dict[str, Standing]) -> Remaining:
         standing, whole = standings[key], usual.get(job.cells[0].step)
         if standing.state == "done":
             continue
-        progress = read_json(standing.store.folder(standing.attempt).progress) if standing.attempt else None
-        share = progress["done"] / progress["total"] if progress and progress["total"] else 0
-        if share and standing.state == "running" and standing.attempt and standing.attempt.previous is None:
-            whole = (time.time() - standing.attempt.started) / share
-        if whole is None:
+        progress = Progress.of(standing.folder) if standing.folder else None
+        if progress and progress.seconds_left is not None:
+            left.seconds += progress.seconds_left
+        elif whole is None:
             left.unknown += 1
         else:
-            left.seconds += whole * (1 - share)
+            left.seconds += whole * (1 - progress.done / progress.total if progress and progress.total else 1)
     return left

@@ -6,17 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from orchestrator.plan.study import Cell, Job, Study
-from orchestrator.storage import read_json
 from orchestrator.tables import as_text
-from orchestrator.task.folder import JobFolder
+from orchestrator.task.progress import Progress
 from orchestrator.workspace.records import Manifest
 from orchestrator.workspace.survey import Standing
 from orchestrator.workspace.workspace import Workspace
-
-
-def progress_of(folder: JobFolder) -> str:
-    progress = read_json(folder.progress)
-    return f"{progress['done']:,} of {progress['total']:,} {progress['unit']}" if progress else ""
 
 
 class Reasons:
@@ -31,14 +25,14 @@ class Reasons:
             return "" if standing.result else self._why_pending(cell)
         folder = standing.store.folder(standing.attempt)
         if standing.state == "running":
-            return progress_of(folder) or "starting"
+            return str(Progress.of(folder) or "starting")
         if standing.result:
             ended = "failed" if standing.attempt.failure else "was interrupted"
             return f"a forced rerun {ended}; the earlier result stands"
         if standing.attempt.failure:
             return standing.attempt.failure.message
         # The progress is written only now and then, so it may lag behind what was saved.
-        where = f"last seen at {progress}; " if (progress := progress_of(folder)) else ""
+        where = f"last seen at {progress}; " if (progress := Progress.of(folder)) else ""
         return where + (f"resumes from {saved}" if (saved := folder.saved()) else "nothing was saved")
 
     def _why_pending(self, cell: Cell) -> str:

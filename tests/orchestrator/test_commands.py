@@ -1,6 +1,7 @@
 """`gc` and the other commands that need no Ray, called in this process."""
 
 import json
+import time
 
 import pytest
 from typer.testing import CliRunner
@@ -82,6 +83,17 @@ def test_gc_refuses_beside_a_launch_or_a_damaged_record(project):
 def test_status_estimates_the_rest_from_finished_jobs(project):
     pretend_to_run(project, seconds=90)
     assert "About 4 min 30 s to go" in command("status", "plan.yaml", "--set", "count=[1, 2, 3, 4, 5]")
+
+
+def test_status_estimates_a_resumed_job_from_its_pace_since_it_resumed(project, monkeypatch):
+    loaded = project.load("count=1")
+    store = loaded.workspace.job(*loaded.study.jobs)
+    context = Context(store.folder(store.begin({}, forced=False, keep_output=False)).root)
+    for now, done in [(1000, 500), (1060, 600)]:
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda now=now: now)
+            context.progress(done, 1000)
+    assert "About 4 min 0 s to go" in command("status", "plan.yaml", "--set", "count=1")
 
 
 def test_results_in_a_notebook(project):

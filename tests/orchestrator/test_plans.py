@@ -147,6 +147,7 @@ def test_paths_start_at_the_plan_and_those_in_set_at_the_current_folder(project)
         ),
         ("width: 12", "widht: 12", "plan.yaml:5: steps.sized.params.shape.widht: unknown key; did you mean 'width'?"),
         ("count: 4", "count: four", "plan.yaml:1: steps.base.params.count: expected a whole number, got 'four'."),
+        ("{count: $count}", "{count: count}", "got 'count'. For the plan's own count, write $count."),
         ("{count: $count}", "{mode: upp}", "plan.yaml:10: steps.base.params.mode: expected 'up' or 'down', got 'upp'."),
         ("$count}", "$cont}", "plan.yaml:10: steps.base.params.count: unknown name $cont; did you mean 'count'?"),
         ("shape: $size,", "anything: $size.rat,", "has no field 'rat'; did you mean 'rate'?"),
