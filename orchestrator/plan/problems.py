@@ -31,9 +31,10 @@ def validate(model: type[Model], node: Node, field: str, names: Sequence[str] = 
     try:
         return model.model_validate({name: child.plain() for name, child in node.mapping(field).items()})
     except ValidationError as error:
-        problem, given = _explain(error.errors(), model, node, field), [each["input"] for each in error.errors()]
-        if all(each == given[0] for each in given) and given[0] in names:
-            problem = InputError(f"{problem} For the plan's own {given[0]}, write ${given[0]}.")
+        errors = error.errors()
+        problem, given = _explain(errors, model, node, field), errors[0]["input"]
+        if given in names and all(each["input"] == given and each["type"] != "extra_forbidden" for each in errors):
+            problem = InputError(f"{problem} For the plan's own {given}, write ${given}.")
         raise problem from None
 
 

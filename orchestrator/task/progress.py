@@ -25,14 +25,19 @@ class Progress:
 
 
 class ProgressWriter:
-    """The pace counts from the first report, and so leaves out start-up and the work before a resumption."""
+    """The pace counts from a phase's second report, and so leaves out loading and the work before a resumption."""
 
     def __init__(self, folder: JobFolder) -> None:
         self._folder = folder
-        self._first: tuple[float, int] | None = None
+        self._last: Progress | None = None
+        self._since: tuple[float, int] | None = None
 
     def write(self, done: int, total: int, unit: str) -> None:
-        now = time.monotonic()
-        began, before = self._first = self._first or (now, done)
-        left = (now - began) * (total - done) / (done - before) if done > before else None
-        write_json(self._folder.progress, asdict(Progress(done, total, unit, left)), durable=False)
+        now, left = time.monotonic(), None
+        if self._last is None or self._last.unit != unit or self._last.done > done:
+            self._since = None
+        else:
+            began, before = self._since = self._since or (now, done)
+            left = (now - began) * max(0, total - done) / (done - before) if done > before else None
+        self._last = Progress(done, total, unit, left)
+        write_json(self._folder.progress, asdict(self._last), durable=False)

@@ -28,7 +28,7 @@ def remaining(study: Study, standings: dict[str, Standing]) -> Remaining:
         standing, whole = standings[key], usual.get(job.cells[0].step)
         if standing.state == "done":
             continue
-        progress = Progress.of(standing.folder) if standing.folder else None
+        progress = Progress.of(standing.store.folder(standing.attempt)) if standing.attempt else None
         if progress and progress.seconds_left is not None:
             left.seconds += progress.seconds_left
         elif whole is None:

@@ -1,10 +1,16 @@
-"""A workspace of each released format, as that release wrote it. These archives are never written anew."""
+"""A workspace of each released format, as that release wrote it. These archives are never written anew.
+
+When a built-in task raises its version, its jobs here and those that follow them are rightly pending. Then expect that
+in the tests that go by the plan; the one that goes by the stored keys always holds.
+"""
 
 import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
+
+from orchestrator.workspace.workspace import Workspace
 
 
 @pytest.fixture
@@ -15,11 +21,19 @@ def old(project):
     return project
 
 
-def test_format_1_shows_all_its_work_and_gc_keeps_it(old):
+def test_format_1_has_every_result_under_its_stored_key(old):
+    workspace = Workspace(old.workspace)
+    (launch,) = workspace.launches().values()
+    manifests = [workspace.job(cell.key).manifest() for cell in launch.cells]
+    assert [each and each.identity["version"] for each in manifests] == [1] * 12 + [None] * 2
+    assert all(workspace.job(cell.key).unfinished() for cell in launch.cells[12:])
+    assert "Not needed: 0 folders" in old.cli("gc")
+
+
+def test_format_1_shows_all_its_work(old):
     assert [cell["state"] for cell in old.status()] == ["done"] * 12 + ["failed", "interrupted"]
     assert old.table("perplexity")["perplexity"].to_pylist() == pytest.approx([24.94, 22.65], abs=0.01)
     assert old.table("report", "headline")["repeat"][0].as_py() == "99.9 [98.2, 103.3]"
-    assert "Not needed: 0 folders" in old.cli("gc")
 
 
 def test_format_1_goes_on_from_its_weights_shards_checkpoints_and_runs(old):

@@ -85,15 +85,18 @@ def test_status_estimates_the_rest_from_finished_jobs(project):
     assert "About 4 min 30 s to go" in command("status", "plan.yaml", "--set", "count=[1, 2, 3, 4, 5]")
 
 
-def test_status_estimates_a_resumed_job_from_its_pace_since_it_resumed(project, monkeypatch):
+@pytest.mark.parametrize("earlier", [[], [(5, 900, "steps"), (6, 950, "steps")], [(5, 1, "files"), (6, 2, "files")]])
+def test_status_estimates_a_forced_job_from_its_pace_in_the_present_phase(project, monkeypatch, earlier):
+    pretend_to_run(project, "count=1", seconds=9)
     loaded = project.load("count=1")
     store = loaded.workspace.job(*loaded.study.jobs)
-    context = Context(store.folder(store.begin({}, forced=False, keep_output=False)).root)
-    for now, done in [(1000, 500), (1060, 600)]:
+    context = Context(store.folder(store.begin({}, forced=True, keep_output=False)).root)
+    for now, done, unit in [*earlier, (10, 499, "steps"), (1000, 500, "steps"), (1060, 600, "steps")]:
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", lambda now=now: now)
-            context.progress(done, 1000)
-    assert "About 4 min 0 s to go" in command("status", "plan.yaml", "--set", "count=1")
+            context.progress(done, 1000, unit)
+    with store.try_lock():
+        assert "About 4 min 0 s to go" in command("status", "plan.yaml", "--set", "count=1")
 
 
 def test_results_in_a_notebook(project):
