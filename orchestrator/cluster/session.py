@@ -16,7 +16,7 @@ import psutil
 
 from orchestrator.bundle import copy_code
 from orchestrator.cluster.address import refusal, require_listening
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, JobError
 from orchestrator.task.origin import origin
 from orchestrator.task.registry import ROOT
 
@@ -69,6 +69,26 @@ def _allocation() -> dict[str, Any]:
     return share
 
 
+def _start(folder: Path) -> None:
+    import ray
+
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            _temp_dir=str(folder),
+            job_config=_job_config(),
+            **_allocation(),
+            **QUIET,
+        )
+    except Exception as error:  # Ray raises a bare Exception when its processes do not come up in time.
+        raise JobError(
+            f"Ray did not start ({' '.join(str(error).split())[:300]}); "
+            "check the RAY_ variables and that the machine is not overloaded, and run again."
+        ) from None
+
+
 @contextmanager
 def embedded() -> Iterator[None]:
     """Ray on this machine alone: on loopback, behind a token of its own, and without the process that reports usage."""
@@ -92,15 +112,7 @@ def embedded() -> Iterator[None]:
         Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
         # Workers get the driver's folder first on their path, so it must not be one of the user's.
         with chdir(folder):
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                object_store_memory=OBJECT_STORE_BYTES,
-                _temp_dir=str(folder),
-                job_config=_job_config(),
-                **_allocation(),
-                **QUIET,
-            )
+            _start(folder)
         yield
     finally:
         # Left to itself, Ray takes seconds to stop and its agents linger for a minute. Nothing in them is worth saving.

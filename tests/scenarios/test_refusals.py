@@ -26,3 +26,10 @@ def test_refusal(project, gpt2, override, message):
     (line,) = project.cli("run", "plan.yaml", "--set", override, code=2).splitlines()
     assert message in line
     assert project.journal() == []
+
+
+def test_a_ray_that_does_not_start_is_one_sentence(project):
+    project.plan("steps: {numbers: {task: toy.numbers}}")
+    project.environment["RAY_OVERRIDE_RESOURCES"] = '{"CPU": -1}'
+    output = project.cli("run", "plan.yaml", code=1)
+    assert "Error: Ray did not start (" in output and "Traceback" not in output
