@@ -13,7 +13,7 @@ steps:
   text: {{task: lm.corpus, params: {{train: {folder}/train, valid: {folder}/valid, tokenizer: word}}}}
   train:
     task: lm.train
-    params: {{corpus: $text, model: $kind, batch_size: 2, epochs: 6, checkpoint_seconds: 1e-9}}
+    params: {{corpus: $text, model: $kind, batch_size: 2, epochs: 99, max_steps: 240, checkpoint_seconds: 1e-9}}
     resources: {{cpus: 1}}
 """
 
