@@ -116,7 +116,7 @@ def main() -> None:
     )
     for name in list(ours)[1:]:
         print(
-            f"{name}: {ours[name].written:.1f} of 10 slots used; "
+            f"{name}: {ours[name].written:.1f} of 10 slots used, at {matrix_share(ours[name], times[name], device)}; "
             f"ratio to our plain step {times[name] / times['plain']:.2f}"
         )
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from orchestrator import as_text, write_csv
 from tasks.rows import Row, describe, grouped, levels
@@ -163,5 +163,7 @@ def _ticks(axes: Axes, xs: list[Any], numeric: bool) -> None:
             axes.set_xlim(-positive[0] / 2, 1.5 * positive[-1])
         axes.minorticks_off()
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if positive[-1] >= 1000 else "{x:g}")
+    elif all(type(x) is int for x in xs):
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if len(xs) <= MOST_TICKS and sum(map(len, names)) <= 26:
         axes.set_xticks(xs, names)

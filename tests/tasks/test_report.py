@@ -9,6 +9,7 @@ from scipy import stats
 
 from orchestrator import Gathered, run_task
 from tasks.lm.perplexity import Perplexity
+from tasks.reporting.figures import Chart, _figure
 from tasks.statistics import bootstrap, mean_over_replicates, median, trimmed_mean
 from tasks.vignettes.build import Build
 from tasks.vignettes.measures import item_measures
@@ -116,3 +117,9 @@ def test_perplexities_are_averaged_over_replicates(trainings, tmp_path):
     assert (row["perplexity"], row["replicates"]) == pytest.approx(
         (np.mean(perplexities.table("summary")["perplexity"]), 2)
     )
+
+
+def test_whole_numbers_get_whole_ticks():
+    rows = [{"epoch": epoch, "loss": 1 / epoch} for epoch in range(1, 21)]
+    (axes,) = _figure(Chart("Loss", "", rows, "epoch", "loss", "Nats")).axes
+    assert all(tick.is_integer() for tick in axes.get_xticks())
