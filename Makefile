@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-gpu test-browser check format benchmarks
+.PHONY: install demo test test-long test-gpu test-browser check format benchmarks
 
 install: .venv/installed
 
@@ -17,6 +17,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Killed workers, nodes and drivers, the autoscaler, and many more random histories.
+test-long: install
+	$(BIN)/pytest -m long
 
 test-gpu: install
 	$(BIN)/pytest tests/gpu

@@ -28,7 +28,7 @@ spec:
       spec:
         containers:
           - name: ray
-            image: your-registry/lm-memory-orchestrator:0.2.0 # pip install -c constraints.txt .
+            image: your-registry/lm-memory-orchestrator:0.3.0 # pip install -c constraints.txt .
             envFrom: [{secretRef: {name: ray-token}}]
             env: [{name: HF_HOME, value: /shared/huggingface}, {name: ORCHESTRATOR_CACHE, value: /shared/cache}]
             resources:
@@ -44,7 +44,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: your-registry/lm-memory-orchestrator:0.2.0
+              image: your-registry/lm-memory-orchestrator:0.3.0
               envFrom: [{secretRef: {name: ray-token}}]
               env: [{name: HF_HOME, value: /shared/huggingface}, {name: ORCHESTRATOR_CACHE, value: /shared/cache}]
               resources:

@@ -1,5 +1,6 @@
 """Plans, run on Ray and logged to MLflow. The names here are all that a task or a notebook needs."""
 
+from orchestrator.checksums import checksums_of, first_damaged
 from orchestrator.errors import InputError, JobError, suggest
 from orchestrator.export import write_csv
 from orchestrator.notebook import results
@@ -30,7 +31,9 @@ __all__ = [
     "Unkeyed",
     "__version__",
     "as_text",
+    "checksums_of",
     "fingerprint",
+    "first_damaged",
     "locate",
     "made_by",
     "remember",

@@ -13,10 +13,9 @@ from orchestrator.plan.study import Study
 from orchestrator.task.files import copy_input, is_small, size_of
 from orchestrator.task.keys import files_of
 from orchestrator.task.origin import Origin
-from orchestrator.task.registry import ROOT
+from orchestrator.task.sources import PACKAGES, ROOT
 from orchestrator.version import VERSION
 
-PACKAGES = ("orchestrator", "tasks", "models")
 MOST_BYTES = 400 << 20
 """Below Ray's limit on an upload."""
 WORKER_SECRETS = ("HF_TOKEN",)

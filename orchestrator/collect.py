@@ -17,16 +17,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StepResults:
+    step: str
     outputs: list[tuple[Cell, Path]]
-    missing: list[Cell]
+    missing: dict[str, str | None]
+    """By a cell's name: what became of its result, if it had one."""
     tables: list[str]
     """The task's main table first."""
 
     def table(self, name: str | None = None) -> pa.Table:
         if not self.outputs:
-            raise InputError(
-                f"no cell of the step '{self.missing[0].step}' is done as the plan now stands; `status` says why."
-            )
+            why = next(filter(None, self.missing.values()), "`status` says why")
+            raise InputError(f"no cell of the step '{self.step}' is done as the plan now stands; {why}.")
         if not self.tables:
             raise InputError(f"this step has no tables; its files are in {self.outputs[0][1]}.")
         name = name or self.tables[0]
@@ -37,12 +38,14 @@ class StepResults:
 
 
 def results_of(study: Study, standings: dict[str, Standing], step: str) -> StepResults:
-    outputs, missing = [], []
+    outputs: list[tuple[Cell, Path]] = []
+    missing: dict[str, str | None] = {}
     saved: dict[str, None] = {}
     for cell in study.cells_of(step):
         standing = standings[cell.key]
-        if standing.result is None:
-            missing.append(cell)
+        problem = standing.store.damage(standing.result, "tables") if standing.result else standing.problem
+        if standing.result is None or problem:
+            missing[cell.name] = problem
             continue
         outputs.append((cell, standing.store.folder(standing.result.attempt).output))
         saved.update(
@@ -51,4 +54,6 @@ def results_of(study: Study, standings: dict[str, Standing], step: str) -> StepR
             if name.endswith(".parquet") and "/" not in name
         )
     declared = study.jobs[study.steps[step][0].key].task.__task__.tables
-    return StepResults(outputs, missing, list(dict.fromkeys([*(name for name in declared if name in saved), *saved])))
+    return StepResults(
+        step, outputs, missing, list(dict.fromkeys([*(name for name in declared if name in saved), *saved]))
+    )

@@ -9,6 +9,7 @@ from orchestrator.plan.expand import expand
 from orchestrator.plan.reader import find_plan, read_plan
 from orchestrator.plan.study import Study
 from orchestrator.task.memo import remembering
+from orchestrator.workspace.jobs import Depth
 from orchestrator.workspace.survey import Standing, survey
 from orchestrator.workspace.workspace import Workspace
 
@@ -19,14 +20,18 @@ class Loaded:
     workspace: Workspace
     memo: dict[str, str]
 
+    depth: Depth = "quick"
+
     @cached_property
     def standings(self) -> dict[str, Standing]:
         """As they were when first asked for."""
-        return survey(self.study, self.workspace)
+        return survey(self.study, self.workspace, self.depth)
 
 
-def load(plan: str, workspace: Path, overrides: Sequence[str] = (), where: Sequence[str] = ()) -> Loaded:
+def load(
+    plan: str, workspace: Path, overrides: Sequence[str] = (), where: Sequence[str] = (), depth: Depth = "quick"
+) -> Loaded:
     opened = Workspace(workspace)
     memo = opened.memo()
     with remembering(memo):
-        return Loaded(expand(read_plan(find_plan(plan), overrides, where)), opened, memo)
+        return Loaded(expand(read_plan(find_plan(plan), overrides, where)), opened, memo, depth)

@@ -8,6 +8,7 @@ from orchestrator.loading import Loaded
 from orchestrator.plan.study import Study
 from orchestrator.task.base import ShardedTask
 from orchestrator.task.shards import model_key_of
+from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.survey import Standing, missing
 
 
@@ -16,18 +17,35 @@ class Selection:
     todo: list[str]
     forced: set[str]
     """The forced jobs that have yet to be redone."""
+    afresh: bool
+    forced_steps: list[str]
     forcing: dict[str, str | None]
-    """For every forced job, the attempt that it replaces."""
+    """For every job of an unfinished `--force`, this launch's or an earlier one's, the attempt that it replaces."""
+    continues: bool
+    """Whether it goes on with an earlier launch's `--force`."""
 
 
-def select(loaded: Loaded, standings: dict[str, Standing], only: Sequence[str], force: Sequence[str]) -> Selection:
-    """If the last launch was interrupted while it forced the same jobs, what it has redone is not redone again."""
-    study, last = loaded.study, loaded.workspace.last_launch(loaded.study.plan)
-    current = {key: result.attempt.id if (result := standings[key].result) else None for key in study.keys_of(force)}
-    forcing = last.forcing if last and last.forcing.keys() == current.keys() else current
+def select(
+    loaded: Loaded, standings: dict[str, Standing], only: Sequence[str], force: Sequence[str], afresh: bool = False
+) -> Selection:
+    """If an earlier launch forced the same steps and did not get through, what it has redone is not redone again."""
+    if afresh and not force:
+        raise InputError("--afresh goes with --force STEP; add that.")
+    study, last, steps = loaded.study, loaded.workspace.last_launch(loaded.study.plan), sorted(set(force))
+    current = {key: attempt_of(standings[key].store) for key in study.keys_of(force)}
+    earlier, earlier_steps = (last.forcing, last.forced_steps) if last else ({}, [])
+    continues = bool(force and earlier) and not afresh and (steps == earlier_steps or earlier.keys() == current.keys())
+    forcing = current | earlier if continues or not force else current
     forced = {key for key, attempt in current.items() if attempt == forcing[key]}
     wanted = study.with_inputs(study.keys_of(only) | current.keys()) if only else set(study.jobs)
-    return Selection(missing(study, standings, wanted, forced), forced, forcing)
+    todo = missing(study, standings, wanted, forced)
+    return Selection(todo, forced, afresh, steps or earlier_steps, forcing, continues)
+
+
+def attempt_of(store: JobStore) -> str | None:
+    """The attempt that made the job's last result, even one that no longer holds."""
+    manifest = store.manifest()
+    return manifest.attempt.id if manifest else None
 
 
 def check(study: Study, keys: Sequence[str]) -> None:

@@ -6,17 +6,24 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 STAGING = ".staging-"
 
 
+def files_under(path: Path) -> list[Path]:
+    """Files and links. Links are not followed."""
+    if path.is_symlink() or path.is_file():
+        return [path]
+    return [each for child in sorted(path.iterdir()) for each in files_under(child)] if path.is_dir() else []
+
+
 def flush(path: Path) -> None:
     """Force a file, or every file under a folder, onto the disk."""
-    for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.is_file():
+    for file in files_under(path):
+        if not file.is_symlink():
             with file.open("rb") as handle:
                 os.fsync(handle.fileno())
 
@@ -60,12 +67,13 @@ def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
         staging.write_text(json.dumps(value), encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, kind: type = dict) -> Any:
     """The file's value, or None where the file is missing or damaged."""
     try:
-        return json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+    return value if isinstance(value, kind) else None
 
 
 def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
@@ -97,3 +105,9 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def refresh(folder: Path) -> None:
+    """Make NFS check its cache of a folder. For a minute it would else report files as absent that once were."""
+    with suppress(FileNotFoundError):
+        os.close(os.open(folder, os.O_RDONLY))

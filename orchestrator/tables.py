@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.errors import InputError, JobError, suggest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def as_text(value: Any) -> str:
     """A value as a plan would spell it."""
-    return str(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return str(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def stack(parts: Sequence[tuple[Mapping[str, Any], pa.Table]]) -> pa.Table:
@@ -24,29 +25,53 @@ def stack(parts: Sequence[tuple[Mapping[str, Any], pa.Table]]) -> pa.Table:
     An axis that shares its name with a column of other values is called `<name>_axis`.
     """
     import numpy as np
-    import pyarrow as pa
 
     table = _concatenate([part for _, part in parts]).replace_schema_metadata(parts[0][1].schema.metadata)
     owner = np.repeat(np.arange(len(parts)), [part.num_rows for _, part in parts])
     for position, name in enumerate(dict.fromkeys(name for axes, _ in parts for name in axes)):
         values = [axes.get(name) for axes, _ in parts]
-        kinds = {type(value) for value in values if value is not None}
-        if len(kinds) > 1 and kinds != {int, float}:
-            values = [None if value is None else as_text(value) for value in values]
-        column = pa.array(values).take(owner)
+        column = _column(values).take(owner)
         if name in table.column_names and table[name].to_pylist() == column.to_pylist():
             table = table.drop_columns(name)
         table = table.add_column(position, f"{name}_axis" if name in table.column_names else name, column)
     return table
 
 
-def _concatenate(tables: list[pa.Table]) -> pa.Table:
-    """A column that holds text in one table and numbers in another becomes text in all."""
+def _column(values: list[Any]) -> pa.Array:
     import pyarrow as pa
 
-    text = {field.name for table in tables for field in table.schema if pa.types.is_string(field.type)}
-    schemas = (pa.schema(f.with_type(pa.string()) if f.name in text else f for f in table.schema) for table in tables)
-    tables = [table if table.schema == s else table.cast(s) for table, s in zip(tables, schemas, strict=True)]
+    kinds = {type(value) for value in values if value is not None}
+    if len(kinds) < 2 or kinds == {int, float}:
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values)
+    return _as_texts(values)
+
+
+def _as_texts(values: list[Any]) -> pa.Array:
+    import pyarrow as pa
+
+    return pa.array([None if value is None else as_text(value) for value in values], pa.string())
+
+
+def _concatenate(tables: list[pa.Table]) -> pa.Table:
+    """A column whose values no one type can hold exactly becomes text in all."""
+    import pyarrow as pa
+
+    types: dict[str, set[Any]] = {}
+    for table in tables:
+        for field in table.schema:
+            types.setdefault(field.name, set()).add(field.type)
+    for name in [name for name, found in types.items() if len(found) > 1]:
+        try:
+            having = [table.select([name]) for table in tables if name in table.column_names]
+            pa.concat_tables(having, promote_options="permissive")
+        except pa.ArrowException:
+            tables = [
+                table.set_column(at, name, _as_texts(table[name].to_pylist()))
+                if (at := table.schema.get_field_index(name)) >= 0
+                else table
+                for table in tables
+            ]
     return pa.concat_tables(tables, promote_options="permissive")
 
 
@@ -57,16 +82,20 @@ def write_table(path: Path, rows: Any, caption: str = "") -> None:
 
     if isinstance(rows, list):
         rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
-    pq.write_table(
-        pa.table(rows).replace_schema_metadata({"caption": caption} if caption else None), path, compression="zstd"
-    )
+    table = pa.table(rows).replace_schema_metadata({"caption": caption} if caption else None)
+    with path.open("wb") as file:
+        pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
 
 def read_table(folder: Path, name: str) -> pa.Table:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     path = folder / f"{name}.parquet"
     if not path.is_file():
         raise InputError(f"there is no table '{name}'; {suggest(name, (p.stem for p in folder.glob('*.parquet')))}")
-    with pq.ParquetFile(path) as file:
-        return file.read()
+    data = pa.BufferReader(path.read_bytes())  # Read first, so that a failing disk is not taken for damage.
+    try:
+        return pq.ParquetFile(data, page_checksum_verification=True).read()
+    except (OSError, ValueError, pa.ArrowException):
+        raise JobError(f"{path} is damaged; run the plan again to redo it.") from None

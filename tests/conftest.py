@@ -13,6 +13,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE"):
     os.environ.pop(name, None)
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0")
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Or the tests beside a launch would starve its workers.)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 

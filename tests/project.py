@@ -1,18 +1,22 @@
 """A user's folder in a test: its files, the real command, and what that leaves behind."""
 
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 TOY_TASKS = Path(__file__).parent / "toy_tasks.py"
 PATIENCE_SECONDS = 300
+STOPPING = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1)
 
 
 def wait_until(condition, what="the condition"):
@@ -129,6 +133,47 @@ class Project:
     def cli(self, *arguments, code=0):
         return self.start(*arguments).finish(code)
 
+    def call(self, *arguments, code=0, mlflow=False):
+        """The command in this process, with its work in this process too. With `code=None`, any exit code will do."""
+        from orchestrator.cli import app, run
+        from orchestrator.cluster import session
+        from tests.executor import connect
+
+        output, handlers = io.StringIO(), {number: signal.getsignal(number) for number in STOPPING}
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(output), redirect_stderr(output):
+            patch.chdir(self.folder)
+            patch.setattr(sys, "argv", ["orchestrator", *map(str, arguments)])
+            patch.setattr(session, "connect", connect)
+            if not mlflow:
+                patch.setattr(run, "Store", lambda *_: None)
+            try:
+                with pytest.raises(SystemExit) as ended:
+                    app.main()
+            finally:
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+        assert code is None or ended.value.code == code, output.getvalue()
+        return output.getvalue()
+
+    def run(self, *arguments, **options):
+        return self.call("run", "plan.yaml", *arguments, **options)
+
+    def at(self, what, code):
+        """Have a toy task run this code, once, just before it does `what`."""
+        return self.write(f"at {what}", code)
+
+    def interrupt(self, what, *arguments, **options):
+        """Run the plan until a toy task is about to do `what`."""
+        self.at(what, "raise KeyboardInterrupt")
+        return self.run(*arguments, code=130, **options)
+
+    def result(self, step):
+        """The folder of a step's first cell."""
+        return Path(next(cell["folder"] for cell in self.status() if cell["step"] == step))
+
+    def states(self):
+        return [cell["state"] for cell in self.status()]
+
     def load(self, *overrides, plan="plan.yaml", where=()):
         from orchestrator.loading import load
 
@@ -136,7 +181,7 @@ class Project:
         return load(str(path) if path.exists() else plan, self.workspace, overrides, where)
 
     def status(self, *arguments, plan="plan.yaml"):
-        return json.loads(self.cli("status", plan, "--json", *arguments))
+        return json.loads(self.call("status", plan, "--json", *arguments))
 
     def table(self, step, name=None, *overrides, plan="plan.yaml"):
         from orchestrator.collect import results_of

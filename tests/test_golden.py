@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import run_task
-from orchestrator.task.keys import canonical, digest, models_in
+from orchestrator.task.keys import _Encoder, digest, models_in
 from orchestrator.task.registry import Registry
 from tests.tasks.test_score import load
 
@@ -24,7 +24,7 @@ def defaults(model, prefix=""):
     found = {}
     for name, field in model.model_fields.items():
         if not field.is_required():
-            found[prefix + name] = json.dumps(canonical(field.get_default(call_default_factory=True)))
+            found[prefix + name] = json.dumps(_Encoder("").encode(field.get_default(call_default_factory=True)))
         for inner in models_in(field.annotation):
             found |= defaults(inner, f"{prefix}{name}.{inner.__name__}.")
     return found

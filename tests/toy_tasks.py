@@ -1,11 +1,12 @@
 """Small tasks of every kind, which note what they do in a journal and wait wherever a test has put a gate."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator import File, Gathered, Input, Params, ShardedTask, Task
+from orchestrator import File, Gathered, Input, Params, ShardedTask, Task, TrainingTask
 
 JOURNAL = Path()
 
@@ -16,6 +17,10 @@ def note(what):
 
 
 def work(what):
+    if (hook := JOURNAL / f"at {what}").exists():
+        code = hook.read_text()
+        hook.unlink()
+        exec(code, {"Path": Path, "os": os})
     if (JOURNAL / f"gate {what}").exists():
         note(f"waiting {what}")
         while (JOURNAL / f"gate {what}").exists():
@@ -24,7 +29,7 @@ def work(what):
         raise ZeroDivisionError(f"broken {what}")
     if (JOURNAL / f"crash {what}").exists():
         note(f"crashed {what}")
-        os._exit(1)
+        ctypes.string_at(0)
     if (JOURNAL / f"fill {what}").exists():
         Path("/dev/full").write_text(what)
     note(what)
@@ -49,6 +54,7 @@ class Numbers(Task, name="toy.numbers", tables=["numbers"]):
         context.note(f"counting to {self.count}")
         start = int(self.source.path.read_text()) if self.source else 0
         context.save("numbers", {"n": list(range(start, start + self.count))})
+        (context.folder / "unread.txt").write_text("Nothing reads this.")
         context.log({"count": self.count, "odd name@1": 1})
 
 
@@ -89,3 +95,30 @@ class Total(Task, name="toy.total", tables=["total"]):
     def run(self, context):
         work("total")
         context.save("total", {"total": [sum(self.parts.table("powers")["power"].to_pylist())]})
+
+
+class Sum(TrainingTask, name="toy.sum", tables=["sum"]):
+    """Adds its inputs once in each step, and saves a checkpoint after each."""
+
+    numbers: Input | None = None
+    source: File | None = None
+    steps: int = 4
+
+    def run(self, context):
+        step, total = map(int, (context.checkpoint / "state").read_text().split()) if context.checkpoint else (0, 0)
+        while (step := step + 1) <= self.steps:
+            work(f"step {step}")
+            total += sum(self.numbers.table("numbers")["n"].to_pylist()) if self.numbers else 0
+            total += int(self.source.path.read_text()) if self.source else 0
+            context.log({"total": total}, step)
+            with context.saving_checkpoint(step) as folder:
+                (folder / "state").write_text(f"{step} {total}")
+        context.save("sum", {"total": [total]})
+
+
+class Stack(Task, name="toy.stack"):
+    parts: Gathered
+
+    def run(self, context):
+        work("stack")
+        context.save("rows", self.parts.table("numbers"))

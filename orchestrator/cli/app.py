@@ -58,6 +58,10 @@ def about(
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     set_threshold(100_000)  # A large plan is many objects and no garbage.
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # It is closed, and the next file to be opened would get its number.
+            os.set_inheritable(descriptor := os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -67,9 +71,8 @@ def main() -> None:
         complain(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        complain(f"Error: {DISK_FULL.message}")
+        is_full, where = error.errno in (errno.ENOSPC, errno.EDQUOT), f"{error.filename}: " * bool(error.filename)
+        complain(f"Error: {DISK_FULL.message}" if is_full else f"Error: {where}{error.strerror or error}.")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

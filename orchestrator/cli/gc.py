@@ -10,7 +10,7 @@ from orchestrator.cli import options
 from orchestrator.cli.output import count, print_rows, say
 from orchestrator.errors import InputError, suggest
 from orchestrator.storage import try_lock
-from orchestrator.workspace.garbage import find_garbage
+from orchestrator.workspace.garbage import find_garbage, needs_of, stored_keys
 from orchestrator.workspace.records import Launch
 from orchestrator.workspace.workspace import Workspace
 
@@ -22,8 +22,11 @@ def gc(
         list[str] | None,
         typer.Option(metavar="PLAN", help="Drop a plan's launches, by its name or file; or one of them, by its id."),
     ] = None,
+    unclaimed: Annotated[
+        bool, typer.Option("--unclaimed", help="Also the jobs of which it is not on record which plan made them.")
+    ] = False,
 ) -> None:
-    """List the jobs that no plan's latest launch needs. Each set of overrides counts as a plan."""
+    """List the jobs that no plan needs, as it was last run or as it now stands. Each set of overrides counts."""
     opened = Workspace(workspace)
     opened.require()
     opened.lock.parent.mkdir(exist_ok=True)
@@ -31,6 +34,10 @@ def gc(
         raise InputError("a launch is using this workspace; try again when it has ended.")
     with lock:
         launches = opened.launches()
+        for path in sorted(set(opened.root.glob("launches/[!.]*.json")) - launches.keys()):
+            raise InputError(
+                f"{path} is damaged, so it is unknown what that plan needs; run the plan again, or delete this file."
+            )
         forgotten = {path for name in forget or [] for path in _named(name, launches)}
         rows = [
             [
@@ -44,7 +51,17 @@ def gc(
             for path, launch in launches.items()
         ]
         print_rows(["id", "plan", "overrides", ""], rows)
-        garbage = find_garbage(opened, forgotten)
+        needed: set[str] = set()
+        for path in [path for path in launches if path not in forgotten]:
+            keys, problem = needs_of(launches[path], opened)
+            needed |= keys
+            if problem and launches[path].earlier:
+                say(f"Keeping every job that {path.stem[:8]} ever had, as its plan cannot be read: {problem}.")
+        unknown = {key for key in stored_keys(opened) if (job := opened.job(key)).manifest() or job.unfinished()}
+        unknown -= needed.union(*(launch.keys for launch in launches.values()))
+        if unknown and not unclaimed:
+            say(f"Keeping {count(len(unknown), 'job')} that no launch on record claims; --unclaimed lists them too.")
+        garbage = find_garbage(opened, needed if unclaimed else needed | unknown)
         sizes = [each.size() / 1e6 for each in garbage]
         if garbage:
             say()
@@ -56,10 +73,10 @@ def gc(
                 ],
             )
         if yes:
-            for path in forgotten:
-                path.unlink()
             for each in garbage:
                 each.delete()
+            for path in forgotten:
+                path.unlink()
     total = f"{count(len(garbage), 'folder')}, {sum(sizes):,.1f} MB"
     say(f"\nDeleted {total}." if yes else f"\nNot needed: {total}. Nothing changes without --yes.")
 

@@ -81,7 +81,8 @@ def results(
         if table is None and len(found.tables) > 1:
             say(f"\nThis is the table '{found.tables[0]}'. With --table: {', '.join(found.tables[1:])}.")
     if found.missing:
-        complain(f"Missing, as not done: {some([cell.name for cell in found.missing], 50)}")
+        names = [f"{name} ({problem})" if problem else name for name, problem in found.missing.items()]
+        complain(f"Missing, as not done: {some(names, 50)}")
 
 
 def logs(

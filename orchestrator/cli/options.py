@@ -30,6 +30,9 @@ Only = Annotated[list[str] | None, Option("--only", metavar="STEP", help="Run ju
 Force = Annotated[
     list[str] | None, Option("--force", metavar="STEP", help="Redo this step and all that follows from it.")
 ]
+Afresh = Annotated[
+    bool, Option("--afresh", help="With --force: start over, even where an earlier --force has yet to finish.")
+]
 TrackingUri = Annotated[
     str | None,
     Option(

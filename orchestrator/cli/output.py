@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import io
+import os
 import re
 import shutil
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len, set_cell_size
@@ -16,6 +20,44 @@ if TYPE_CHECKING:
 MOST_ROWS = 60
 NARROWEST_COLUMN = 24
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Outlet(io.RawIOBase):
+    """Writes to a file descriptor from a thread, and drops what cannot be written."""
+
+    def __init__(self, descriptor: int, writer: ThreadPoolExecutor) -> None:
+        self._descriptor = descriptor
+        self._writer = writer
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    def write(self, data: Any) -> int:
+        try:
+            self._writer.submit(self._send, bytes(data))
+        except RuntimeError:  # The interpreter is ending, and has waited for the thread.
+            self._send(bytes(data))
+        return len(data)
+
+    def _send(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+
+
+def print_in_background() -> None:
+    """From here on, a closed pipe, a full log or a reader that has paused cannot hold up this process's work."""
+    writer = ThreadPoolExecutor(1, "output")
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__"):
+            outlet = io.BufferedWriter(_Outlet(stream.fileno(), writer))
+            setattr(sys, name, io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=True))
 
 
 def printable(text: str) -> str:

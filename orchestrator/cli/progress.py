@@ -4,7 +4,8 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -86,10 +87,18 @@ class _Display:
 @contextmanager
 def watch(board: Board) -> Iterator[Callable[[], None]]:
     display = _Display(board)
-    board.listeners.append(display.on_change)
+
+    def harmless(show: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: Any) -> None:
+            with suppress(Exception):  # No failure to show progress may stop the work.
+                show(*arguments)
+
+        return call
+
+    board.listeners.append(harmless(display.on_change))
     if not sys.stdout.isatty():
-        yield display.refresh
+        yield harmless(display.refresh)
         return
     with Live(display.frame(), console=Console(), auto_refresh=False) as display.live:
-        yield display.refresh
+        yield harmless(display.refresh)
         display.live.update(display.frame(), refresh=True)

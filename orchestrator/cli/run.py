@@ -1,13 +1,14 @@
 """The commands that change a workspace or an MLflow store."""
 
 import time
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options
 from orchestrator.cli.ending import print_ending, print_headlines, print_unpublished
-from orchestrator.cli.output import count, print_rows, say
+from orchestrator.cli.output import count, print_in_background, print_rows, say
 from orchestrator.loading import Loaded, load
 from orchestrator.selection import check, select
 from orchestrator.signals import StopRequest
@@ -22,21 +23,24 @@ def run(
     where: options.Where = None,
     only: options.Only = None,
     force: options.Force = None,
+    afresh: options.Afresh = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the plan and list what would run.")] = False,
     address: options.Address = None,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Do a plan's missing work, then print its headline tables."""
     from orchestrator.cli.progress import watch
+    from orchestrator.cluster.session import connect
     from orchestrator.launch import Launch
 
     began = time.monotonic()
-    loaded = load(plan, workspace, overrides or (), where or ())
     if dry_run:
-        _list_missing(loaded, only or [], force or [])
+        _list_missing(load(plan, workspace, overrides or (), where or (), "tables"), only or [], force or [], afresh)
         return
+    loaded = load(plan, workspace, overrides or (), where or ())
     store, stop = Store(loaded.workspace, tracking_uri), StopRequest()
-    ending = Launch(loaded, store, stop).run(only or [], force or [], address, watch)
+    print_in_background()
+    ending = Launch(loaded, store, stop).run(partial(connect, address), watch, only or [], force or [], afresh)
     if not ending.unfinished:
         print_headlines(loaded, only or [])
     print_ending(loaded, ending, plan, time.monotonic() - began)
@@ -85,9 +89,9 @@ def fetch(
     say(f"All that the {count(len(loaded.study.jobs), 'job')} of this plan need is on this machine.")
 
 
-def _list_missing(loaded: Loaded, only: list[str], force: list[str]) -> None:
+def _list_missing(loaded: Loaded, only: list[str], force: list[str], afresh: bool) -> None:
     study = loaded.study
-    selection = select(loaded, loaded.standings, only, force)
+    selection = select(loaded, loaded.standings, only, force, afresh)
     todo, forced = selection.todo, selection.forced
     check(study, todo)
     reasons = Reasons(study, loaded.workspace, loaded.standings)

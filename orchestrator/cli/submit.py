@@ -37,6 +37,7 @@ def submit(
     where: options.Where = None,
     only: options.Only = None,
     force: options.Force = None,
+    afresh: options.Afresh = False,
     tracking_uri: options.TrackingUri = None,
     wait: Annotated[bool, typer.Option("--follow", help="Show its progress until it ends.")] = False,
 ) -> None:
@@ -49,7 +50,7 @@ def submit(
     with coming_from(Origin(submitting=True)):
         study = load(plan, workspace, overrides or (), where or ()).study
     study.keys_of([*(only or []), *(force or [])])
-    arguments = ["run", str(study.plan.path), f"--workspace={workspace}"]
+    arguments = ["run", str(study.plan.path), f"--workspace={workspace}", *["--afresh"] * afresh]
     for flag, values in {"--set": overrides, "--where": where, "--only": only, "--force": force}.items():
         arguments += [f"{flag}={value}" for value in values or []]
     submissions = Submissions(address)

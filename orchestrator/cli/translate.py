@@ -1,6 +1,5 @@
 """The command that passes standard input through a finished job's model."""
 
-import pickle
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -13,7 +12,7 @@ from orchestrator.cli import options
 from orchestrator.cli.output import say, some
 from orchestrator.errors import InputError
 from orchestrator.loading import load
-from orchestrator.scheduler.work import pack
+from orchestrator.scheduler.work import pack, unpack
 
 LINES_AT_ONCE = 1000
 
@@ -37,9 +36,11 @@ def translate(
         standing = loaded.standings[key]
         if standing.result is None:
             raise InputError(f"{job.name} is not done; run the plan first.")
+        if damage := standing.store.damage(standing.result, "all"):
+            raise InputError(f"{damage}; run the plan again to redo it.")
         return standing.store.folder(standing.result.attempt).output
 
-    task = pickle.loads(pack(job.task, output_of, {}))
+    task = unpack(pack(job.task, output_of, {}))
     if (translator := task.translator(output_of(job.key), show_memory=memory)) is None:
         raise InputError(
             f"the step runs {task.__task__.name}, which does not translate; name one that trains or evaluates."

@@ -1,7 +1,6 @@
 """Starts work on Ray, and turns whatever becomes of it into an outcome."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -14,10 +13,8 @@ from orchestrator.cluster.training import fit
 from orchestrator.errors import InputError
 from orchestrator.scheduler.capacity import Node, Request
 from orchestrator.scheduler.fitness import problem_with_node
-from orchestrator.scheduler.work import Done, Lost, Outcome, Site, Work
+from orchestrator.scheduler.work import Done, Lost, OnOutcome, Outcome, Site, Work
 from orchestrator.scheduler.worker import ShardWorker, run_whole
-
-OnOutcome = Callable[[Outcome], None]
 
 
 def _run_plain(work: Work) -> Outcome:
@@ -55,16 +52,22 @@ def _options(request: Request, node: str | None, labels: dict[str, str] | None) 
     return options
 
 
-class Executor:
-    """Each call that starts work takes the function to call, from `wait`, once that work has ended."""
-
-    def __init__(self) -> None:
+class RayExecutor:
+    def __init__(self, site: Site, *, is_remote: bool) -> None:
+        self.is_remote = is_remote
+        self._site = site
+        self._checks: dict[str, Any] = {}
+        """By node: the call that checks it, and None once that has been answered."""
         self._pending: dict[Any, OnOutcome] = {}
         self._tasks: set[Any] = set()
         self._actors: set[Any] = set()
         self._types: list[NodeType] = []
         self._unfit: set[str] = set()
         self._lost_training = False
+        if is_remote:
+            self._find_node_types()
+            if problems := self._check_nodes(wait=True):
+                raise InputError(problems[0])
 
     def nodes(self) -> list[Node]:
         return [node for node in cluster_nodes(self._types) if node.id not in self._unfit]
@@ -72,7 +75,7 @@ class Executor:
     def _labels(self) -> dict[str, str] | None:
         return {"ray.io/node-id": f"!in({','.join(sorted(self._unfit))})"} if self._unfit else None
 
-    def find_node_types(self) -> None:
+    def _find_node_types(self) -> None:
         try:
             self._types = ray.get(_node_types.remote(ray.get_runtime_context().gcs_address))
         except RayError as error:
@@ -81,27 +84,29 @@ class Executor:
                 f"{_last_line(error)}"
             )
 
-    def check_nodes(self, site: Site) -> None:
-        """Refuse a cluster with a node that could get work but not do it.
-
-        Later nodes are checked by their first job.
-        """
-        present = [node.id for node in self.nodes() if node.id and node.cpus]
-        calls = [
-            _check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(site)
-            for node in present
-        ]
-        for call in calls:
+    def _check_nodes(self, *, wait: bool) -> list[str]:
+        """Ask each new node whether it can do this launch's work, and leave aside those that cannot."""
+        for node in self.nodes():
+            if node.id and node.cpus and node.id not in self._checks:
+                there = NodeAffinitySchedulingStrategy(node.id, soft=False)
+                self._checks[node.id] = _check.options(scheduling_strategy=there).remote(self._site)
+        problems = []
+        for name, call in self._checks.items():
+            if call is None or not ray.wait([call], timeout=None if wait else 0)[0]:
+                continue
+            self._checks[name] = None
             try:
                 problem = ray.get(call)
             except ray.exceptions.RayTaskError as error:
                 problem = (
                     f"a node cannot run the product ({_last_line(error)}); install its dependencies on every node."
                 )
-            except RayError:
-                continue
+            except RayError:  # The node has died.
+                problem = None
             if problem:
-                raise InputError(problem)
+                self._unfit.add(name)
+                problems.append(problem)
+        return problems
 
     def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> None:
         function = _plain_on_gpu if request.gpus else _plain
@@ -145,9 +150,10 @@ class Executor:
                 self._unfit.add(outcome.unfit_node)
             self._pending.pop(call)(outcome)
 
-    def free_abandoned_reservations(self) -> None:
+    def look_around(self) -> list[str]:
         if self._lost_training:
             free_abandoned_reservations()
+        return self._check_nodes(wait=False) if self.is_remote else []
 
     def cancel_all(self) -> None:
         for task in self._tasks:

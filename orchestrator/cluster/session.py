@@ -17,8 +17,9 @@ import psutil
 from orchestrator.bundle import copy_code
 from orchestrator.cluster.address import refusal, require_listening
 from orchestrator.errors import InputError, JobError
+from orchestrator.scheduler.work import Executor, Site
 from orchestrator.task.origin import origin
-from orchestrator.task.registry import ROOT
+from orchestrator.task.sources import ROOT
 
 OBJECT_STORE_BYTES = 256 << 20
 """Results go through the workspace, so Ray's store holds only parameters."""
@@ -168,3 +169,13 @@ def _job_config() -> Any:
 
     installed = any(Path(entry) == ROOT and Path(entry).name == "site-packages" for entry in sys.path)
     return JobConfig(_py_driver_sys_path=[] if installed else [str(ROOT)])
+
+
+@contextmanager
+def connect(address: str | None, site: Site) -> Iterator[Executor]:
+    """An executor on the cluster at this address, or else on a private Ray instance."""
+    address = None if address == "local" else address
+    with joined(address) if address else embedded():
+        from orchestrator.cluster.executor import RayExecutor
+
+        yield RayExecutor(site, is_remote=bool(address))

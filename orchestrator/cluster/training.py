@@ -3,6 +3,7 @@
 import ipaddress
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -10,7 +11,7 @@ import ray
 from orchestrator.cluster.nodes import own_seat
 from orchestrator.scheduler.capacity import Request
 from orchestrator.scheduler.work import STARTED, Done, Interrupted, Lost, Outcome, Work
-from orchestrator.scheduler.worker import run_whole
+from orchestrator.scheduler.worker import LOST_A_PEER, run_whole
 from orchestrator.workspace.records import Failure
 
 
@@ -31,7 +32,7 @@ def _train_on_worker(work: Work) -> Outcome:
     everyone: list[Any] = [outcome.hardware] * context.get_world_size()
     if len(everyone) > 1:
         dist.all_gather_object(everyone, outcome.hardware, group=dist.new_group(backend="gloo"))
-    return Done(hardware=tuple(place for places in everyone for place in places))
+    return replace(outcome, hardware=tuple(place for places in everyone for place in places))
 
 
 def fit(work: Work, request: Request, labels: dict[str, str] | None) -> Outcome:
@@ -70,6 +71,6 @@ def _outcome_of(error: Exception) -> Outcome:
     outcomes: list[Outcome] = [failure.args[0] for failure in failures if isinstance(failure, Ended)]
     for kind in (Failure, Interrupted, Lost):
         for outcome in outcomes:
-            if isinstance(outcome, kind) and getattr(outcome, "unfit_node", True):
+            if isinstance(outcome, kind) and outcome != LOST_A_PEER:
                 return outcome
     return Lost("a training worker or its node died" if failures else str(error).strip().splitlines()[-1][:300])

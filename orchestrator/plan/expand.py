@@ -13,7 +13,7 @@ from orchestrator.plan.resources import Resources
 from orchestrator.plan.study import Cell, Job, Study
 from orchestrator.task.base import BaseTask
 from orchestrator.task.inputs import Gathered, Input
-from orchestrator.task.keys import digest, identity_of, inputs_of
+from orchestrator.task.keys import Identity, inputs_of
 
 
 @dataclass
@@ -139,8 +139,8 @@ class _Expansion:
             _names(self._plan),
         )
         resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
-        identity = identity_of(task)
-        key = digest(identity)
+        identity = Identity.of(task)
+        key = identity.key
         if key not in self.jobs:
             self.jobs[key] = Job(key, task, identity, inputs_of(task), resources, written)
         return self.jobs[key]

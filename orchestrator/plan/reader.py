@@ -14,8 +14,8 @@ from orchestrator.plan.parser import parse
 from orchestrator.plan.references import NAME
 from orchestrator.plan.variables import Variables
 from orchestrator.task.files import File, locate
-from orchestrator.task.registry import ROOT, Registry
-from orchestrator.task.sources import Source
+from orchestrator.task.registry import Registry
+from orchestrator.task.sources import ROOT, Source
 
 MAX_BYTES = 1 << 20
 SHIPPED = ROOT / "plans"

@@ -11,6 +11,7 @@ from orchestrator.plan.reader import Plan
 from orchestrator.plan.resources import Resources
 from orchestrator.tables import as_text
 from orchestrator.task.base import BaseTask
+from orchestrator.task.keys import Identity
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Cell:
 class Job:
     key: str
     task: BaseTask
-    identity: dict[str, Any]
+    identity: Identity
     inputs: list[str]
     resources: Resources
     written: Node

@@ -5,22 +5,18 @@ from __future__ import annotations
 import heapq
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from orchestrator.plan.study import Job
 from orchestrator.scheduler.board import MOST_LOSSES, Board, OpenJob
 from orchestrator.scheduler.capacity import Capacity, Request, Slot
 from orchestrator.scheduler.lanes import Lane, Rank
-from orchestrator.scheduler.work import Done, Lost, Outcome
+from orchestrator.scheduler.work import Done, Executor, Lost, Outcome
 from orchestrator.task.base import ShardedTask
 from orchestrator.task.progress import ProgressWriter
-from orchestrator.task.shards import Shard, model_key_of
+from orchestrator.task.shards import model_key_of
 from orchestrator.workspace.records import Failure
-
-if TYPE_CHECKING:
-    from orchestrator.cluster.executor import Executor
 
 # A job that has begun comes before all that have not: stopping halfway would throw away a loaded model.
 BEGUN: Rank = (-(1 << 60), 0)
@@ -162,16 +158,16 @@ class ActorLane(Lane):
             if not self._goes_on(job.opened, outcome, sent):
                 return
             if isinstance(outcome, Done):
-                self._advance(job, piece[0], outcome.value)
+                self._advance(job, piece[0], outcome)
             else:
                 job.waiting.appendleft(piece)
 
         self._executor.call(actor.handle, piece[0], (job.opened.work, *piece[1:]), ended)
 
-    def _advance(self, job: _Sharded, ended: str, shards: list[Shard]) -> None:
-        folder = job.opened.work.folder
+    def _advance(self, job: _Sharded, ended: str, outcome: Done) -> None:
+        folder, shards = job.opened.work.folder, outcome.value
         if ended == "finish":
-            self._board.commit(job.opened)
+            self._board.commit(job.opened, outcome.checksums)
             return
         if ended == "cut":
             job.names = [shard.name for shard in shards]
@@ -179,7 +175,6 @@ class ActorLane(Lane):
             job.unsaved = len(job.waiting)
         else:
             job.unsaved -= 1
-        with suppress(OSError):
-            job.progress.write(len(job.names) - job.unsaved, len(job.names), "shards")
+        job.progress.write(len(job.names) - job.unsaved, len(job.names), "shards")
         if not job.unsaved:
             job.waiting.append(("finish", job.names))

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from orchestrator.checksums import Checksum
 from orchestrator.plan.study import Job, Study
 from orchestrator.scheduler.capacity import Request
 from orchestrator.scheduler.work import Site, Work, pack
-from orchestrator.scheduler.worker import failure_of
+from orchestrator.scheduler.worker import crash_in, failure_of
+from orchestrator.selection import Selection
 from orchestrator.task.base import ShardedTask, TrainingTask
 from orchestrator.task.files import File
-from orchestrator.task.keys import files_of
 from orchestrator.version import VERSION
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.records import Attempt, Failure, Manifest
-from orchestrator.workspace.survey import Standing
+from orchestrator.workspace.survey import Standing, standing_of
 from orchestrator.workspace.workspace import Workspace
 
 MOST_LOSSES = 3
@@ -47,6 +48,7 @@ class _Losses:
     count: int = 0
     saved: str = ""
     last: float = 0.0
+    log_read: int = 0
 
 
 class Board:
@@ -56,7 +58,7 @@ class Board:
         workspace: Workspace,
         standings: dict[str, Standing],
         requests: dict[str, Request],
-        forced: Collection[str],
+        selection: Selection,
         site: Site,
         frozen: Mapping[File, File],
     ) -> None:
@@ -68,13 +70,13 @@ class Board:
         self.failures: dict[str, Failure] = {}
         self.blocked: set[str] = set()
         self.remaining = set(requests)
-        self.results = {
-            key: each.result.attempt for key, each in standings.items() if each.result and key not in requests
-        }
+        self.results = {key: each.result for key, each in standings.items() if each.result and key not in requests}
+        self.committed = 0
         self._workspace = workspace
         self._site = site
         self._frozen = frozen
-        self._replaced = {key: result.attempt.id if (result := standings[key].result) else None for key in forced}
+        self._replaced = {key: selection.forcing[key] for key in selection.forced}
+        self._afresh = set(selection.forced if selection.afresh else ())
         self._losses: dict[str, _Losses] = {}
         self._stranded: set[str] = set()
         self._elsewhere: dict[str, float] = {}
@@ -128,47 +130,51 @@ class Board:
 
     def _begin_locked(self, job: Job, store: JobStore, lock: IO[bytes]) -> OpenJob | None:
         self._catch_up(job.inputs)
-        inputs = {key: self.results[key].id for key in job.inputs}
-        result = store.manifest()
-        if result and result.attempt.inputs == inputs and result.attempt.id != self._replaced.get(job.key):
-            self._done(job, result.attempt, "by another launch")
+        standing = standing_of(self._workspace, job, self.results)
+        if standing.result and standing.result.attempt.id != self._replaced.get(job.key):
+            self._done(job, standing.result, "its result was there")
             return None
-        if changed := self._changed_file(job):
-            self.refuse(job, _file_changed(changed))
-            return None
-        attempt = store.begin(inputs, forced=job.key in self._replaced, keep_output=isinstance(job.task, TrainingTask))
+        attempt, notes = store.begin(
+            {key: self.results[key].edition for key in job.inputs},
+            job.identity.assumptions,
+            forced=job.key in self._replaced,
+            afresh=job.key in self._afresh,
+            keep_output=isinstance(job.task, TrainingTask),
+        )
+        self._afresh.discard(job.key)
         folder = store.folder(attempt)
         work = Work(
             self._site, pack(job.task, self._output_of, self._frozen), folder, max(1, int(self.requests[job.key].cpus))
         )
         self.open[job.key] = OpenJob(job, store, lock, attempt, work)
-        self._tell(job, "started", f"from {saved}" if attempt.previous and (saved := folder.saved()) else "")
+        saved = attempt.previous and folder.saved()
+        self._tell(
+            job, "started", f"from {saved}" if saved else f"again, as {standing.problem}" * bool(standing.problem)
+        )
+        for note in notes:
+            self._tell(job, "note", note)
         return self.open[job.key]
-
-    def _changed_file(self, job: Job) -> File | None:
-        return next((file for file in files_of(job.task) if file not in self._frozen and file.changed()), None)
 
     def _catch_up(self, keys: Iterable[str]) -> None:
         """Another launch may have redone these jobs. Work on their old results would replace good work with stale."""
-        for key in keys:
-            if (result := self._workspace.job(key).manifest()) and result.attempt.id != self.results[key].id:
-                self.results[key] = result.attempt
-                self._catch_up(self.study.jobs[key].inputs)
+        frontier = list(keys)
+        while frontier:
+            store = self._workspace.job(key := frontier.pop())
+            if (result := store.manifest()) and result.attempt.id != self.results[key].attempt.id:
+                self.results[key] = result
+                frontier += self.study.jobs[key].inputs
 
     def _output_of(self, key: str) -> Path:
-        return self._workspace.job(key).folder(self.results[key]).output
+        return self._workspace.job(key).folder(self.results[key].attempt).output
 
-    def commit(self, opened: OpenJob) -> None:
-        if self._spoilt(opened):
-            return
-        output = opened.work.folder.output
+    def commit(self, opened: OpenJob, checksums: dict[str, Checksum]) -> None:
         try:
             manifest = Manifest(
-                identity=opened.job.identity,
+                identity=opened.job.identity.parts,
                 attempt=opened.attempt,
-                files=sorted(
-                    str(path.relative_to(output)) for path in output.rglob("*") if path.is_file() or path.is_symlink()
-                ),
+                files=sorted(checksums),
+                checksums=checksums,
+                edition=opened.store.edition_of(opened.attempt, checksums),
                 finished=time.time(),
                 resources=asdict(self.requests[opened.job.key]),
                 hardware=opened.hardware,
@@ -179,22 +185,13 @@ class Board:
             self.fail(opened, failure_of(error))
             return
         self._close(opened)
-        self._done(opened.job, opened.attempt, "")
-        with suppress(FileNotFoundError):  # A resumed job may have said a thing twice.
-            for note in dict.fromkeys(opened.work.folder.notes.read_text(encoding="utf-8").splitlines()):
+        self.committed += 1
+        self._done(opened.job, manifest, "")
+        with suppress(OSError):  # A resumed job may have said a thing twice.
+            for note in dict.fromkeys(opened.work.folder.notes.read_text("utf-8", "replace").splitlines()):
                 self._tell(opened.job, "note", note)
 
-    def _spoilt(self, opened: OpenJob) -> bool:
-        """Fail a job whose input file has changed, and drop its progress, which may hold the other content."""
-        if changed := self._changed_file(opened.job):
-            opened.store.discard(opened.attempt)
-            self._close(opened)
-            self.refuse(opened.job, _file_changed(changed))
-        return changed is not None
-
     def fail(self, opened: OpenJob, failure: Failure) -> None:
-        if self._spoilt(opened):
-            return
         with suppress(OSError):  # On a full disk the job stays on record as interrupted.
             opened.store.fail(opened.attempt, failure)
         self._close(opened)
@@ -219,8 +216,15 @@ class Board:
             return True
         losses.count = losses.count + 1 if saved == losses.saved else 1
         losses.saved, losses.last = saved, time.monotonic()
+        crash, losses.log_read = crash_in(opened.work.folder.log, losses.log_read)
+        if crash:
+            cause = f"its process crashed: {crash}"
         if losses.count >= MOST_LOSSES:
-            fix = "if memory ran out, ask for more under `resources` or make the job smaller"
+            fix = "`logs` shows what it last printed"
+            if crash:
+                fix = "`logs` shows where, which is a fault in compiled code"
+            elif "memory" in cause or "died" in cause:
+                fix += ", and if memory ran out, ask for more under `resources` or make the job smaller"
             self.fail(
                 opened, Failure(message=f"lost its worker {MOST_LOSSES} times without progress ({cause}); {fix}.")
             )
@@ -229,14 +233,12 @@ class Board:
         return True
 
     def requeue(self, opened: OpenJob) -> None:
-        if not self._spoilt(opened):
-            self._close(opened)
-            self._ready.append(opened.job.key)
+        self._close(opened)
+        self._ready.append(opened.job.key)
 
     def interrupt(self, opened: OpenJob) -> None:
-        if not self._spoilt(opened):
-            self._close(opened)
-            self._tell(opened.job, "interrupted", f"with {saved}" if (saved := opened.work.folder.saved()) else "")
+        self._close(opened)
+        self._tell(opened.job, "interrupted", f"with {saved}" if (saved := opened.work.folder.saved()) else "")
 
     def note_stranded(self, request: Request) -> None:
         """Say once that work waits for a kind of node which the cluster has lost."""
@@ -252,8 +254,8 @@ class Board:
         del self.open[opened.job.key]
         opened.lock.close()
 
-    def _done(self, job: Job, attempt: Attempt, note: str) -> None:
-        self.results[job.key] = attempt
+    def _done(self, job: Job, result: Manifest, note: str) -> None:
+        self.results[job.key] = result
         self.remaining.remove(job.key)
         for key in self._dependents[job.key]:
             self._needs[key] -= 1
@@ -264,7 +266,3 @@ class Board:
     def _tell(self, job: Job, change: Change, note: str = "") -> None:
         for listener in self.listeners:
             listener(job, change, note)
-
-
-def _file_changed(file: File) -> Failure:
-    return Failure(message=f"{file.path} changed while the plan was running; run again to use its new content.")

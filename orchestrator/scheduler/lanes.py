@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import heapq
 import time
-from typing import TYPE_CHECKING
 
 from orchestrator.plan.study import Job
 from orchestrator.scheduler.board import Board, OpenJob
 from orchestrator.scheduler.capacity import Capacity, Request, Slot
-from orchestrator.scheduler.work import Done, Lost, Outcome
+from orchestrator.scheduler.work import Done, Executor, Lost, Outcome
 from orchestrator.task.base import TrainingTask
 from orchestrator.workspace.records import Failure
-
-if TYPE_CHECKING:
-    from orchestrator.cluster.executor import Executor
 
 Rank = tuple[int, int]
 
@@ -52,8 +48,12 @@ class Lane:
 
         def ended(outcome: Outcome) -> None:
             self._capacity.give_back(slot)
-            if self._goes_on(opened, outcome, sent):
-                (self._board.commit if isinstance(outcome, Done) else self._board.requeue)(opened)
+            if not self._goes_on(opened, outcome, sent):
+                return
+            if isinstance(outcome, Done):
+                self._board.commit(opened, outcome.checksums)
+            else:
+                self._board.requeue(opened)
 
         if isinstance(job.task, TrainingTask):
             self._executor.train(opened.work, self.request, ended)

@@ -5,17 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from orchestrator.scheduler.actors import ActorLane
 from orchestrator.scheduler.board import Board
 from orchestrator.scheduler.capacity import Capacity, Request, Slot
 from orchestrator.scheduler.lanes import Lane
-from orchestrator.scheduler.work import STARTED
+from orchestrator.scheduler.work import STARTED, Executor
 from orchestrator.task.base import ShardedTask, TrainingTask
-
-if TYPE_CHECKING:
-    from orchestrator.cluster.executor import Executor
 
 TICK_SECONDS = 0.2
 LOOK_AROUND_SECONDS = 2.0
@@ -97,12 +93,13 @@ class Scheduler:
         if now - self._looked < LOOK_AROUND_SECONDS:
             return
         self._looked = now
+        for problem in self._executor.look_around():
+            print(f"Going on without a node: {problem}", flush=True)
         if set(nodes := self._executor.nodes()) != set(self._capacity.nodes) or len(nodes) != len(self._capacity.nodes):
             self._capacity.reset(nodes)
             for lane in self._lanes.values():
                 if not self._capacity.could_meet(lane.request):
                     self._board.note_stranded(lane.request)
-        self._executor.free_abandoned_reservations()
         for lane in self._actor_lanes():
             lane.withdraw_unneeded()
             for actor in lane.idle():

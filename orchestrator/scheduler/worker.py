@@ -1,9 +1,10 @@
 """The worker's side of a job: its log, its environment, and what becomes of its errors."""
 
 import errno
+import faulthandler
 import os
-import pickle
 import platform
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,12 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.checksums import checksums_of
 from orchestrator.errors import InputError, JobError, Stopped
 from orchestrator.scheduler.fitness import problem_with_node
-from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Work
+from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Work, unpack
 from orchestrator.storage import flush
 from orchestrator.task import shards, sources
 from orchestrator.task.context import Context
+from orchestrator.task.files import FileTouched, FileWatch
 from orchestrator.task.keys import files_of
 from orchestrator.task.registry import claim_packages
 from orchestrator.workspace.records import DISK_FULL, Failure
@@ -44,6 +47,7 @@ def _logging_to(path: Path) -> Iterator[None]:
         for number, stream in streams.items():
             stream.flush()
             os.dup2(log.fileno(), number)
+    faulthandler.enable(2)
     try:
         yield
     finally:
@@ -52,6 +56,17 @@ def _logging_to(path: Path) -> Iterator[None]:
                 stream.flush()
             os.dup2(originals[number], number)
             os.close(originals[number])
+
+
+def crash_in(log: Path, start: int) -> tuple[str | None, int]:
+    """What a log says, from an offset on, of a crash such as a segmentation fault; and the offset of its end."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(start, log.stat().st_size - (1 << 16)))
+            found = re.findall(r"Fatal Python error: (.+)", file.read().decode(errors="replace"))
+            return found[0].lower() if found else None, file.tell()
+    except OSError:
+        return None, start
 
 
 def _hardware(work: Work, seat: Seat) -> dict[str, Any]:
@@ -76,19 +91,11 @@ def failure_of(error: Exception) -> Failure:
     return Failure(message=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:500]}")
 
 
+LOST_A_PEER = Lost("a training worker lost contact with the others")
 _checked: set[Path] = set()
 
 
-def _unpacked(work: Work) -> Any:
-    task = pickle.loads(work.task)
-    if unseen := next((file.path for file in files_of(task) if not file.path.exists()), None):
-        raise InputError(
-            f"the node {platform.node()} cannot see {unseen}; put it on a file system that all nodes share."
-        )
-    return task
-
-
-def perform(work: Work, seat: Seat, action: Callable[[Any, Context], Any], *, last: bool) -> Outcome:
+def perform(work: Work, seat: Seat, action: Callable[[Any, Context, FileWatch], Any], *, last: bool) -> Outcome:
     """Run one piece of a job; the `last` one leaves the result on disk. Never raises a task's error."""
     if work.site.workspace_lock not in _checked:
         if problem := problem_with_node(work.site):
@@ -103,26 +110,36 @@ def perform(work: Work, seat: Seat, action: Callable[[Any, Context], Any], *, la
                 claim_packages()
                 for source in work.site.sources:
                     sources.load(source, work.site.sources)
-                context = Context(work.folder.root, gpu=seat.gpu, rank=seat.rank, workers=seat.workers)
-                value = action(_unpacked(work), context)
+                watch = FileWatch(files_of(task := unpack(work.task)))
+                context = Context(work.folder.root, gpu=seat.gpu, rank=seat.rank, workers=seat.workers, watch=watch)
+                try:
+                    value = action(task, context, watch)
+                finally:
+                    watch.require_untouched()  # If not, that also explains any error.
+                checksums = {}
                 if last and seat.rank == 0:
                     flush(work.folder.output)
+                    checksums = checksums_of(work.folder.output)
             except Exception as error:
                 with suppress(OSError):
                     print(
-                        str(error) if isinstance(error, InputError | JobError) else traceback.format_exc(),
+                        str(error)
+                        if isinstance(error, InputError | JobError | FileTouched)
+                        else traceback.format_exc(),
                         file=sys.stderr,
                     )
                 raise
     except Stopped:
         return Interrupted()
+    except FileTouched as error:
+        return Lost(str(error))
     except SystemExit as error:
         return Failure(message=f"the task called sys.exit({error.code!r}); return or raise instead.")
     except Exception as error:
         if seat.workers > 1 and _lost_a_peer(error):
-            return Lost("a training worker lost contact with the others")
+            return LOST_A_PEER
         return failure_of(error)
-    return Done(value, (_hardware(work, seat),))
+    return Done(value, (_hardware(work, seat),), checksums)
 
 
 def _lost_a_peer(error: Exception) -> bool:
@@ -134,7 +151,7 @@ def _lost_a_peer(error: Exception) -> bool:
 
 def run_whole(work: Work, seat: Seat) -> Outcome:
     """A plain job, or one rank of a training."""
-    return perform(work, seat, lambda task, context: task.run(context), last=True)
+    return perform(work, seat, lambda task, context, _: task.run(context), last=True)
 
 
 class ShardWorker:
@@ -145,14 +162,17 @@ class ShardWorker:
         self._runner = shards.ShardRunner()
 
     def cut(self, work: Work) -> Outcome:
-        return perform(work, self._seat, lambda task, _: shards.cut(task), last=False)
+        return perform(work, self._seat, lambda task, *_: shards.cut(task), last=False)
 
     def shard(self, work: Work, shard: shards.Shard) -> Outcome:
         return perform(
-            work, self._seat, lambda task, context: self._runner.run(task, shard, work.folder, context), last=False
+            work,
+            self._seat,
+            lambda task, context, watch: self._runner.run(task, shard, work.folder, context, watch),
+            last=False,
         )
 
     def finish(self, work: Work, names: list[str]) -> Outcome:
         return perform(
-            work, self._seat, lambda task, context: shards.finish(task, names, work.folder, context), last=True
+            work, self._seat, lambda task, context, _: shards.finish(task, names, work.folder, context), last=True
         )

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, get_args
 
 from pydantic import BaseModel, ConfigDict, model_validator
+
+from orchestrator.task.files import File, FileOrFolder, Text
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,6 +26,34 @@ class Unkeyed:
 
 class Derived:
     """Marks a parameter that has no default of its own, but that a validator fills in from the others."""
+
+
+def types_in(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from types_in(argument)
+
+
+@cache
+def _default_files(model: type[BaseModel]) -> dict[str, Any]:
+    """The defaults of the fields that take files. A relative path starts at the folder of the class's own file."""
+    base = Path(getattr(sys.modules.get(model.__module__), "__file__", None) or "file").absolute().parent
+
+    def located(default: Any) -> Any:
+        if isinstance(default, list | tuple):
+            return type(default)(map(located, default))
+        if isinstance(default, dict):
+            return {name: located(item) for name, item in default.items()}
+        default = default.path if isinstance(default, File) else default
+        return Text.at(str(default), base) if isinstance(default, str | Path) else default
+
+    return {
+        name: located(default)
+        for name, field in model.model_fields.items()
+        if {File, FileOrFolder} & {each for each in types_in(field.annotation) if isinstance(each, type)}
+        and not (field.is_required() or field.default_factory_takes_validated_data)
+        and (default := field.get_default(call_default_factory=True))
+    }
 
 
 class Params(BaseModel):
@@ -42,7 +74,8 @@ class Params(BaseModel):
     def _null_means_default(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
+        given = {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
+        return _default_files(cls) | given
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,12 +14,15 @@ from typing import Any, ClassVar, Self
 
 from pydantic_core import core_schema
 
-from orchestrator.errors import InputError, did_you_mean
+from orchestrator.errors import InputError, JobError, did_you_mean
 from orchestrator.task.memo import remember
 from orchestrator.task.origin import origin
 
 LARGE_BYTES = 16 << 20
 """From this size on, a file's digest is kept in the workspace, and the file does not travel with a launch."""
+
+
+_PACKED = [[".gz"], [".bz2"], [".xz"], [".zst"]]
 
 
 class Text(str):
@@ -41,12 +46,16 @@ def locate(text: str | Path) -> Path:
     return here.copies.get(path, path)
 
 
+def _raise(error: OSError) -> None:
+    raise error
+
+
 def _members(path: Path) -> list[Path]:
     """The file itself, or a folder's files less the hidden ones."""
     if not path.is_dir():
         return [path]
     found: list[Path] = []
-    for folder, folders, files in os.walk(path, followlinks=True):
+    for folder, folders, files in os.walk(path, onerror=_raise, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += (Path(folder, name) for name in files if not name.startswith("."))
     return sorted(found)
@@ -130,10 +139,27 @@ class File:
         except OSError as error:
             raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
 
-    def changed(self) -> bool:
-        """Whether the content is no longer what the key holds."""
+    @property
+    def ending(self) -> str:
+        """What says how the content is to be read, such as `.csv` or `.jsonl.gz`."""
+        endings = [] if self.path.is_dir() else Path(self.path.name.lower()).suffixes
+        return "".join(endings[-2 if endings[-1:] in _PACKED else -1 :]).removeprefix(".txt")
+
+    def verified_stamp(self) -> str:
+        """The present stamp, provided that the content is still what the key holds."""
         stamp = stamp_of(self.path)
-        return stamp != self.stamp and (stamp == "missing" or digest_of(self.path) != self.digest)
+        try:
+            if stamp == self.stamp or digest_of(self.path) == self.digest:
+                return stamp
+        except OSError as error:
+            raise InputError(
+                f"cannot read {error.filename or self.path} on {platform.node()} ({error.strerror}); "
+                "once it is there, run again, and the job goes on from what it has saved."
+            ) from None
+        raise JobError(
+            f"{self.path} changed while the plan was running; run again to use its new content, "
+            "or restore it to go on from what was saved."
+        )
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
@@ -145,3 +171,22 @@ class FileOrFolder(File):
     """A parameter that names a file or a folder."""
 
     _folders: ClassVar[bool] = True
+
+
+class FileTouched(Exception):
+    """An input was written to or moved under a running job, so what the job has not yet saved cannot be trusted."""
+
+
+class FileWatch:
+    """Guards a job's saves, so that nothing on disk was computed from other content than its key holds.
+
+    Comparing content at the end would miss a file that was edited and restored meanwhile. Its stamp shows that.
+    """
+
+    def __init__(self, files: Iterable[File] = ()) -> None:
+        self._stamps = {file.path: file.verified_stamp() for file in files}
+
+    def require_untouched(self) -> None:
+        for path, stamp in self._stamps.items():
+            if stamp_of(path) != stamp:
+                raise FileTouched(f"{path} was written to or moved while the job ran")

@@ -1,6 +1,7 @@
 """How far a job is, and how long the rest will take at its present pace."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -17,8 +18,13 @@ class Progress:
 
     @classmethod
     def of(cls, folder: JobFolder) -> Self | None:
-        written = read_json(folder.progress)
-        return cls(**written) if written else None
+        """None where it cannot be read: nothing depends on it."""
+        try:
+            written = read_json(folder.progress)
+            left = written.get("seconds_left")
+            return cls(int(written["done"]), int(written["total"]), str(written["unit"]), left and float(left))
+        except (OSError, AttributeError, LookupError, TypeError, ValueError):
+            return None
 
     def __str__(self) -> str:
         return f"{self.done:,} of {self.total:,} {self.unit}"
@@ -40,4 +46,5 @@ class ProgressWriter:
             began, before = self._since = self._since or (now, done)
             left = (now - began) * max(0, total - done) / (done - before) if done > before else None
         self._last = Progress(done, total, unit, left)
-        write_json(self._folder.progress, asdict(self._last), durable=False)
+        with suppress(OSError):
+            write_json(self._folder.progress, asdict(self._last), durable=False)

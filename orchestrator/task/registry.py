@@ -7,14 +7,10 @@ import traceback
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
 from orchestrator.errors import InputError, did_you_mean, suggest
 from orchestrator.task.base import BaseTask
-from orchestrator.task.sources import Source, code_digest, load
-
-ROOT = Path(__file__).resolve().parents[2]
-"""The folder that holds the product's packages."""
+from orchestrator.task.sources import ROOT, Source, code_digest, load
 
 
 @cache
@@ -88,5 +84,6 @@ def _tasks_in(source: Source, sources: Sequence[Source]) -> list[type[BaseTask]]
         ]
         hint = " A file of your own must be listed before this one under `include`." * isinstance(error, ImportError)
         place = f"{source.path}:{lines[-1]}" if lines else source.path
-        raise InputError(f"{place}: {type(error).__name__}: {error}.{hint}") from None
+        problem = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}.{hint}"
+        raise InputError(str(error) if str(error).startswith(f"{place} ") else f"{place}: {problem}") from None
     return tasks

@@ -1,15 +1,18 @@
 """Runs a sharded task piece by piece, saving each shard as it ends."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import JobError
-from orchestrator.storage import staged_folder
+from orchestrator.storage import refresh
 from orchestrator.tables import read_table, stack, write_table
-from orchestrator.task.base import ShardedTask
+from orchestrator.task.base import Params, ShardedTask, Unkeyed
 from orchestrator.task.context import Context
+from orchestrator.task.files import FileWatch
 from orchestrator.task.folder import JobFolder
-from orchestrator.task.keys import canonical, digest
+from orchestrator.task.keys import digest, fingerprint
 from orchestrator.task.registry import version_of
 
 
@@ -22,9 +25,34 @@ class Shard:
 
 
 def cut(task: ShardedTask) -> list[Shard]:
+    """An offset or an index means other rows under another shard size, so `Unkeyed` values that were read count too."""
+    with _noting_unkeyed() as read:
+        contents = list(task.shards())
+    settings = fingerprint(read)
     return [
-        Shard(number, content, f"{number:06d}-{_digest(content)}") for number, content in enumerate(task.shards(), 1)
+        Shard(number, content, f"{number:06d}-{_digest([content, settings] if read else content)}")
+        for number, content in enumerate(contents, 1)
     ]
+
+
+@contextmanager
+def _noting_unkeyed() -> Iterator[dict[str, Any]]:
+    """Yield the `Unkeyed` parameters that the block reads, by name."""
+    read: dict[str, Any] = {}
+
+    def noting(params: Params, name: str) -> Any:
+        value = object.__getattribute__(params, name)
+        fields = type(params).__pydantic_fields__
+        for each in fields if name == "__dict__" else fields.keys() & {name}:
+            if Unkeyed in fields[each].metadata:
+                read[f"{type(params).__name__}.{each}"] = object.__getattribute__(params, "__dict__").get(each)
+        return value
+
+    Params.__getattribute__ = noting  # type: ignore[method-assign, assignment]
+    try:
+        yield read
+    finally:
+        del Params.__getattribute__
 
 
 def _digest(content: Any) -> str:
@@ -35,7 +63,7 @@ def _digest(content: Any) -> str:
 
 
 def model_key_of(task: ShardedTask) -> str:
-    return digest([task.__task__.name, version_of(type(task)), canonical(task.model_key())])
+    return digest([task.__task__.name, version_of(type(task)), fingerprint(task.model_key())])
 
 
 class ShardRunner:
@@ -45,21 +73,23 @@ class ShardRunner:
         self._key: str | None = None
         self._model: Any = None
 
-    def run(self, task: ShardedTask, shard: Shard, job: JobFolder, context: Context) -> None:
+    def run(self, task: ShardedTask, shard: Shard, job: JobFolder, context: Context, watch: FileWatch) -> None:
         if (job.shards / shard.name).exists():
             return
         if (key := model_key_of(task)) != self._key:
             self._key = self._model = None  # Free the old model's memory before the new one needs it.
             self._model, self._key = task.load(context), key
         tables = task.run_shard(self._model, shard.content, context)
-        with staged_folder(job.shards / shard.name) as folder:
+        with job.saving(job.shards / shard.name) as folder:
             for name, rows in tables.items():
                 write_table(folder / f"{name}.parquet", rows)
+            watch.require_untouched()
         print(f"Saved shard {shard.number}.")
 
 
 def finish(task: ShardedTask, names: list[str], job: JobFolder, context: Context) -> None:
     parts: dict[str, list[Any]] = {}
+    refresh(job.shards)
     for name in names:
         for file in sorted((job.shards / name).iterdir()):
             parts.setdefault(file.stem, []).append(({}, read_table(file.parent, file.stem)))

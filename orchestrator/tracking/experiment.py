@@ -1,8 +1,11 @@
 """Brings the runs of one MLflow experiment in line with what the workspace holds."""
 
+import math
 import shutil
+import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
     from mlflow.entities import Metric, Run
 
 KEY, IDENTITY, WORKSPACE, ERROR = (f"orchestrator.{name}" for name in ("key", "identity", "workspace", "error"))
+INCOMPLETE = "orchestrator.incomplete"
+"""The tag of a run that has its job's status, but may lack some of its metrics and files."""
 PREVIEW_ROWS = 200
 
 
@@ -28,9 +33,11 @@ class _Known:
     status: str
     described: bool
     failed_before: bool = False
-    metrics: list[str] = field(default_factory=list)
-    """Those that it held when it was found."""
-    logged: set[tuple[str, int]] | None = None
+    incomplete: bool = False
+    latest: dict[str, float] = field(default_factory=dict)
+    """The value that the store shows for each metric."""
+    logged: dict[tuple[str, int], list[str]] | None = None
+    """The values that it holds for each metric and step, oldest first."""
     offset: int = 0
 
 
@@ -44,7 +51,7 @@ class Experiment:
         self._receipts.mkdir(parents=True, exist_ok=True)
         self._lock = f"experiment-{self._receipts.name}"
         self._runs: dict[str, _Known] = {}
-        with self._workspace.exclusively(self._lock):
+        with store.turn(self._lock):
             self.id = self._open(name)
             self._index()
 
@@ -77,24 +84,37 @@ class Experiment:
                 self._client.delete_run(run.info.run_id)
                 continue
             self._runs[key] = _known(run)
-            self.abandon(key)
+            self._end_if_abandoned(key)
 
     def abandon(self, key: str) -> None:
-        """End a job's run if it shows as running while no launch has the job."""
-        run = self._runs.get(key)
-        if run and run.status == "RUNNING" and not self._workspace.job(key).is_running():
-            self._client.set_terminated(run.id, "KILLED")
-            run.status = "KILLED"
+        with self._store.turn(self._lock):
+            self._end_if_abandoned(key)
+
+    def _end_if_abandoned(self, key: str) -> None:
+        """End a job's run, as the job ended, if it shows as running while no launch has the job."""
+        run, job = self._runs.get(key), self._workspace.job(key)
+        if run and run.status == "RUNNING" and not job.is_running():
+            origin, result, attempt = run.identity.partition("/")[0], job.manifest(), job.unfinished()
+            if result and result.attempt.origin == origin:
+                self._end_incomplete(run, "FINISHED")
+            else:
+                self._end_incomplete(run, "FAILED" if attempt and attempt.failure else "KILLED")
+
+    def _end_incomplete(self, run: _Known, status: str) -> None:
+        self._client.set_tag(run.id, INCOMPLETE, "`sync` writes the rest")
+        self._client.set_terminated(run.id, status)
+        run.status, run.incomplete = status, True
 
     def publish(self, view: RunView) -> None:
-        """Safe to repeat after any interruption: the run's status is written last."""
+        """Safe to repeat after any interruption: the run's status is written last, and then its receipt."""
         key = view.job.key
-        with self._workspace.exclusively(self._lock):
+        with self._store.turn(self._lock):
             receipt = Receipt.read(self._receipts / key)
             run = self._current(view, receipt)
-            if run.status != view.status or run.status == "RUNNING" or not run.described:
+            if run.status != view.status or run.status == "RUNNING" or run.incomplete or not run.described:
                 self._write(run, view)
-            if receipt != (written := Receipt(run=run.id, identity=run.identity, status=run.status)):
+            written = Receipt(run=run.id, identity=run.identity, status=run.status)
+            if Receipt.read(self._receipts / key) != written:
                 written.write(self._receipts / key, durable=False)
 
     def _current(self, view: RunView, receipt: Receipt | None) -> _Known:
@@ -110,7 +130,7 @@ class Experiment:
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-        if run and not view.accepts(run.identity):
+        if run and not (view.accepts(run.identity) and self._can_agree(run, view)):
             self._client.delete_run(run.id)
             run = None
         if run is None:
@@ -135,31 +155,52 @@ class Experiment:
             self._client.delete_tag(run.id, ERROR)
         run.failed_before = view.status == "FAILED"
         if ended:
-            self._log_files(run, view)
+            try:
+                self._log_files(run, view)
+            except Exception:
+                self._end_incomplete(run, view.status)
+                raise
+            if run.incomplete:
+                self._client.delete_tag(run.id, INCOMPLETE)
             self._client.set_terminated(
                 run.id, view.status, int((view.result.finished if view.result else time.time()) * 1000)
             )
-            run.logged, run.offset = None, 0
+            run.logged, run.offset, run.incomplete = None, 0, False
         elif run.status != "RUNNING":
             self._client.update_run(run.id, status="RUNNING")
         run.status = view.status
 
+    def _logged(self, run: _Known) -> dict[tuple[str, int], list[str]]:
+        if run.logged is None:
+            run.logged = {}
+            for name in run.latest:
+                for each in sorted(self._client.get_metric_history(run.id, name), key=lambda each: each.timestamp):
+                    run.logged.setdefault((name, each.step), []).append(_as_stored(each.value))
+        return run.logged
+
+    def _can_agree(self, run: _Known, view: RunView) -> bool:
+        """MLflow cannot take a metric back, so a finished job's run must hold no value that the job has replaced."""
+        if view.status != "FINISHED" or not run.latest:
+            return True
+        points = {
+            (safe_key(name), step): _as_stored(value)
+            for (name, step), (value, _) in view.folder.read_metrics()[0].items()
+        }
+        if run.status == "FINISHED" and not run.incomplete:  # Reading every curve back would take long.
+            latest = {name: value for (name, _), value in sorted(points.items())}
+            return all(latest.get(name) == _as_stored(value) for name, value in run.latest.items())
+        return all(set(values) == {points.get(at)} for at, values in self._logged(run).items())
+
     def _new_metrics(self, run: _Known, view: RunView) -> tuple[list["Metric"], int]:
-        """A resumed job repeats the steps since its checkpoint, and each keeps the value that it first had."""
+        """A resumed job repeats the steps since its checkpoint, usually with the values that they had."""
         from mlflow.entities import Metric
 
-        if run.logged is None:
-            run.logged = {
-                (name, each.step) for name in run.metrics for each in self._client.get_metric_history(run.id, name)
-            }
-        records, offset = view.folder.read_metrics(run.offset)
-        metrics = []
-        for record in records:
-            for name, value in record["values"].items():
-                if (point := (safe_key(name), record["step"])) not in run.logged:
-                    run.logged.add(point)
-                    metrics.append(Metric(point[0], value, int(record["time"] * 1000), record["step"]))
-        run.metrics = list({*run.metrics, *(metric.key for metric in metrics)})
+        logged, (points, offset), metrics = self._logged(run), view.folder.read_metrics(run.offset), []
+        for (name, step), (value, when) in sorted(points.items()):
+            if (values := logged.setdefault((key := safe_key(name), step), []))[-1:] != [_as_stored(value)]:
+                values.append(_as_stored(value))
+                run.latest[key] = value
+                metrics.append(Metric(key, value, int(when * 1000), step))
         return metrics, offset
 
     def _log_files(self, run: _Known, view: RunView) -> None:
@@ -180,9 +221,13 @@ class Experiment:
 
 def _known(run: "Run") -> _Known:
     tags = run.data.tags
-    return _Known(
-        run.info.run_id, tags[IDENTITY], run.info.status, "task" in tags, ERROR in tags, list(run.data.metrics)
-    )
+    marks = ("task" in tags, ERROR in tags, INCOMPLETE in tags)
+    return _Known(run.info.run_id, tags[IDENTITY], run.info.status, *marks, latest=dict(run.data.metrics))
+
+
+def _as_stored(value: float) -> str:
+    """As text, so that NaN equals itself. SQL stores have no infinity, and no negative zero."""
+    return repr(math.copysign(sys.float_info.max, value) if math.isinf(value) else value + 0.0)
 
 
 def _write_preview(table: Path, preview: Path) -> None:
@@ -190,5 +235,5 @@ def _write_preview(table: Path, preview: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(table) as file:
+    with suppress(pa.ArrowInvalid), pq.ParquetFile(table) as file:  # A task's own file may only be called so.
         write_csv(pa.Table.from_batches(islice(file.iter_batches(PREVIEW_ROWS), 1), file.schema_arrow), preview)

@@ -17,6 +17,7 @@ RETRY_SECONDS = 10.0
 
 def unpublished(study: Study, standings: dict[str, Standing], store: Store) -> list[Job]:
     """The jobs whose runs are missing or behind, going by the workspace's receipts. This does not load MLflow."""
+    store.set_aside_if_damaged()
     receipts, missing = store.receipts(study.plan.name), store.is_missing()
     jobs = []
     for key, job in study.jobs.items():

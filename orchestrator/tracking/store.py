@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from orchestrator.storage import read_json, staged_file, write_json
+from orchestrator.storage import read_json, refresh, staged_file, write_json
 from orchestrator.task.keys import digest
 from orchestrator.workspace.records import Record
 from orchestrator.workspace.workspace import Workspace
@@ -66,7 +67,43 @@ class Store:
     def is_missing(self) -> bool:
         return self.is_own and not self.database.exists()
 
+    @contextmanager
+    def turn(self, name: str = "mlflow") -> Iterator[None]:
+        """Keep other launches from a short piece of work. In the workspace's own store, from any work at all.
+
+        SQLite over a network is safe only while one machine at a time has the file open. So launches take turns by the
+        workspace's lock, and no connection outlasts a turn.
+        """
+        with self.workspace.exclusively("mlflow" if self.is_own else name):
+            yield
+
+    def set_aside_if_damaged(self) -> None:
+        """The workspace holds all that its own store did, so a new one is written in its place."""
+        if not self.is_own or self.is_missing():
+            return
+        with self.turn():
+            try:
+                with closing(sqlite3.connect(self.database, timeout=30)) as database:
+                    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+                    if verdict == "ok" and database.execute("PRAGMA schema_version").fetchone()[0]:
+                        return
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode & 0xFF not in (
+                    sqlite3.SQLITE_CORRUPT,
+                    sqlite3.SQLITE_NOTADB,
+                    sqlite3.SQLITE_ERROR,
+                ):
+                    return  # The publisher will report it.
+            self.database.replace(aside := self.database.with_suffix(".damaged"))
+            self.database.with_name(f"{self.database.name}-journal").unlink(missing_ok=True)
+        print(
+            f"{self.database} was damaged, and is now {aside.name}. This plan's runs are written anew, "
+            "and another's by its next `run` or `sync`.",
+            flush=True,
+        )
+
     def client(self) -> "MlflowClient":
+        """Calls to it belong in a `turn`."""
         os.environ.update(PRIVATE)
         for name, value in IMPATIENT.items():
             os.environ.setdefault(name, value)
@@ -77,7 +114,9 @@ class Store:
         self.workspace.mlflow.mkdir(exist_ok=True)
         if not self.is_own:
             return MlflowClient(self.uri)
-        with self.workspace.exclusively("mlflow"):
+        os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
+        with self.turn():
+            refresh(self.workspace.mlflow)
             if self.is_missing():
                 shutil.rmtree(self._receipts, ignore_errors=True)
                 # Its tables are made in many steps, and a store that a crash left half made would never open.
@@ -90,7 +129,7 @@ class Store:
     def _follow_move(self) -> None:
         """MLflow stores where artifacts are as absolute paths, which a moved or copied workspace has to correct."""
         note, here = self.workspace.mlflow / "location.json", self.artifacts.as_uri()
-        if (before := read_json(note)) == here:
+        if (before := read_json(note, str)) == here:
             return
         if before:
             with closing(sqlite3.connect(self.database, timeout=30)) as database, database:

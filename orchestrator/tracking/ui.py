@@ -25,9 +25,11 @@ def runs_link(address: str, experiment: str) -> str:
 def experiments(store: Store) -> dict[str, str]:
     """The ids of the experiments that this workspace's plans have, by name, the latest launch first."""
     try:
+        store.set_aside_if_damaged()
         client = store.client()
         names = dict.fromkeys(launch.name for launch in store.workspace.launches().values())
-        found = {name: client.get_experiment_by_name(name) for name in names}
+        with store.turn():
+            found = {name: client.get_experiment_by_name(name) for name in names}
     except Exception as error:
         raise JobError(f"cannot read MLflow at {store.shown}: {without_password(str(error))[:300]}") from None
     return {name: each.experiment_id for name, each in found.items() if each and each.lifecycle_stage == "active"}

@@ -106,10 +106,10 @@ class RunView:
             tags["orchestrator.libraries"] = ", ".join(
                 f"{name} {version}" for name, version in self.result.libraries.items()
             )
-        return {name: value for name, value in tags.items() if value}
+        return {name: value.encode(errors="backslashreplace").decode() for name, value in tags.items() if value}
 
     def artifacts(self) -> list[Path]:
         """The result's loose files and figures. Other folders hold weights and tokens, which stay in the workspace."""
         names = self.result.files if self.result else []
         paths = (self.folder.output / name for name in names if "/" not in name or name.startswith("figures/"))
-        return [path for path in paths if path.is_file()]
+        return [path for path in paths if path.is_file() and path.name.isprintable()]

@@ -1,4 +1,4 @@
-"""Finds what no plan's latest launch needs. Only files that the product wrote are ever named."""
+"""Finds what no plan needs. Only files that the product wrote are ever named."""
 
 import os
 import re
@@ -7,10 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import InputError
-from orchestrator.storage import STAGING
+from orchestrator.errors import InputError, JobError
+from orchestrator.plan.expand import expand
+from orchestrator.plan.reader import read_plan
+from orchestrator.storage import STAGING, files_under
 from orchestrator.task.files import digest_of
 from orchestrator.task.folder import JobFolder
+from orchestrator.task.memo import remembering
+from orchestrator.task.origin import Origin, coming_from
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.records import Attempt, Launch, Manifest
 from orchestrator.workspace.workspace import Workspace
@@ -34,13 +38,6 @@ class Garbage:
                 Path(folder).rmdir()
 
 
-def _under(path: Path) -> list[Path]:
-    """Files and links. Links are not followed."""
-    if path.is_symlink() or path.is_file():
-        return [path]
-    return [each for child in path.iterdir() for each in _under(child)] if path.is_dir() else []
-
-
 def _folders(parent: Path, digits: int) -> Iterator[Path]:
     found = (path for path in sorted(parent.glob("*")) if re.fullmatch(f"[0-9a-f]{{{digits}}}", path.name))
     return (path for path in found if path.is_dir() and not path.is_symlink())
@@ -48,12 +45,13 @@ def _folders(parent: Path, digits: int) -> Iterator[Path]:
 
 def _attempt_files(folder: JobFolder, current: Manifest | None, unfinished: Attempt | None) -> list[Path]:
     manifest = current if current and current.attempt.id == folder.root.name else Manifest.read(folder.replaced)
-    if manifest is None and not (unfinished and unfinished.id == folder.root.name):
+    if manifest is None and not (unfinished and unfinished.id == folder.root.name) and not folder.abandoned.exists():
         return []  # Collected before, so that only a user's files can be left.
     output = [folder.output] if manifest is None else [folder.output / name for name in manifest.files]
     own = [
         folder.shards,
         folder.checkpoints,
+        folder.checksums,
         folder.scratch,
         folder.log,
         folder.notes,
@@ -62,7 +60,9 @@ def _attempt_files(folder: JobFolder, current: Manifest | None, unfinished: Atte
         folder.stop,
     ]
     files = [
-        file for path in [*output, *own, *folder.root.glob(f"{STAGING}*"), folder.replaced] for file in _under(path)
+        file
+        for path in [*output, *own, *folder.root.glob(f"{STAGING}*"), folder.replaced, folder.abandoned]
+        for file in files_under(path)
     ]
     return [file for file in files if file.parent.resolve().is_relative_to(folder.root)]
 
@@ -73,33 +73,39 @@ def _of_job(store: JobStore, needed: bool) -> Iterator[Garbage]:
     if needed:
         live = {attempt.id for attempt in (manifest and manifest.attempt, unfinished) if attempt}
         yield from (
-            Garbage(folder, "a result that was redone", files)
+            Garbage(folder, "work that was redone", files)
             for folder, files in attempts.items()
             if folder.name not in live and files
         )
         return
-    records = [file for path in (store.root / "manifest.json", store.root / "attempt.json") for file in _under(path)]
+    records = [
+        file for path in (store.root / "manifest.json", store.root / "attempt.json") for file in files_under(path)
+    ]
     if files := records + [file for each in attempts.values() for file in each]:
         yield Garbage(
-            store.root, manifest.identity["task"] if manifest else "an unfinished job", files + _under(store.lock)
+            store.root, manifest.identity["task"] if manifest else "an unfinished job", files + files_under(store.lock)
         )
 
 
-def find_garbage(workspace: Workspace, forgotten: Collection[Path]) -> list[Garbage]:
-    """`forgotten` are records of launches, whose needs no longer count."""
-    needed: set[str] = set()
-    for path in set((workspace.root / "launches").glob("[!.]*.json")) - set(forgotten):
-        if (launch := Launch.read(path)) is None:
-            raise InputError(
-                f"{path} is damaged, so it is unknown what that plan needs; run the plan again, or delete this file."
-            )
-        needed.update(cell.key for cell in launch.cells)
-    garbage = [
-        each
-        for job in _folders(workspace.root / "jobs", 24)
-        for each in _of_job(workspace.job(job.name), job.name in needed)
-    ]
+def find_garbage(workspace: Workspace, needed: Collection[str]) -> list[Garbage]:
+    garbage = [each for key in stored_keys(workspace) for each in _of_job(workspace.job(key), key in needed)]
     for folder in _folders(workspace.files, 64):  # A launch on a cluster copies these anew.
-        copies = [file for copy in folder.iterdir() if digest_of(copy) == folder.name for file in _under(copy)]
+        copies = [file for copy in folder.iterdir() if digest_of(copy) == folder.name for file in files_under(copy)]
         garbage += [Garbage(folder, "a copy of an input file", copies)] * bool(copies)
     return garbage
+
+
+def stored_keys(workspace: Workspace) -> list[str]:
+    return [folder.name for folder in _folders(workspace.root / "jobs", 24)]
+
+
+def needs_of(launch: Launch, workspace: Workspace) -> tuple[set[str], str | None]:
+    """The keys of a launch and of its plan as that now stands. If that is unknown: all it ever had, and why."""
+    if launch.workspace not in (None, str(workspace.root)):
+        return launch.keys, "the workspace has moved since"
+    try:
+        with coming_from(Origin(Path(launch.folder or Path.cwd()))), remembering(workspace.memo()):
+            study = expand(read_plan(Path(launch.path), launch.overrides, launch.where))
+    except (InputError, JobError) as error:
+        return launch.keys, str(error).removesuffix(".")
+    return {*study.jobs, *(cell.key for cell in launch.cells)}, None

@@ -5,13 +5,24 @@ import secrets
 import shutil
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
-from orchestrator.storage import STAGING, is_locked, try_lock
+from orchestrator.checksums import Checksum, hold_the_same, is_intact
+from orchestrator.storage import STAGING, is_locked, read_json, refresh, try_lock, write_json
+from orchestrator.task.files import LARGE_BYTES
 from orchestrator.task.folder import JobFolder
+from orchestrator.task.keys import digest
 from orchestrator.workspace.records import DISK_FULL, Attempt, Failure, Manifest
+
+Depth = Literal["quick", "tables", "all"]
+"""Which of a result's files are read to find damage. Every depth compares their sizes.
+
+`quick` reads the small files that were written to since; `tables` all small ones, all tables, and all that were written
+to; `all` every file.
+"""
 
 
 @dataclass(frozen=True)
@@ -23,7 +34,10 @@ class JobStore:
 
     def try_lock(self) -> IO[bytes] | None:
         self.lock.parent.mkdir(exist_ok=True)
-        return try_lock(self.lock)
+        lock = try_lock(self.lock)
+        for folder in (self.root.parent, self.root):  # Whoever held the lock may just have finished the job.
+            refresh(folder)
+        return lock
 
     def is_running(self) -> bool:
         return is_locked(self.lock)
@@ -32,39 +46,95 @@ class JobStore:
         return JobFolder(self.root / attempt.id)
 
     def manifest(self) -> Manifest | None:
-        """The last result, whatever inputs it was made from. None if some of its files are gone."""
-        manifest = Manifest.read(self.root / "manifest.json")
-        if manifest is None:
+        """The last result, whatever inputs it was made from and whatever became of its files."""
+        return Manifest.read(self.root / "manifest.json")
+
+    def damage(self, manifest: Manifest, depth: Depth = "quick") -> str | None:
+        """What is wrong with a result's files, if anything is."""
+        folder = self.folder(manifest.attempt)
+        # For a file that was read: when it had been modified, and whether it was whole.
+        known = read_json(record := folder.checksums / "output.json") or {}
+        found, output = dict(known), str(folder.output)
+        try:
+            for name in manifest.files or [""]:
+                try:
+                    status, expected = os.lstat(f"{output}/{name}"), manifest.checksums.get(name)
+                except (FileNotFoundError, NotADirectoryError):
+                    return f"{output}/{name} was deleted"
+                if expected and status.st_size != expected.size:
+                    return f"{output}/{name} is damaged"
+                seen = found.get(name, [expected.modified if expected else status.st_mtime_ns, True])
+                touched, small = seen != [status.st_mtime_ns, True], status.st_size < LARGE_BYTES
+                reads = {
+                    "quick": (touched and small) or seen == [status.st_mtime_ns, False] or not status.st_size,
+                    "tables": touched or small or name.endswith(".parquet"),
+                    "all": True,
+                }
+                if reads[depth]:
+                    whole = is_intact(folder.output / name, expected.sha256 if expected else None)
+                    if touched or not whole:
+                        found[name] = [status.st_mtime_ns, whole]
+                    if not whole:
+                        return f"{output}/{name} is damaged"
             return None
-        output = os.path.join(self.root, manifest.attempt.id, "output")  # noqa: PTH118 (runs for every job of a plan)
-        return manifest if all(os.path.exists(f"{output}/{name}") for name in ("", *manifest.files)) else None  # noqa: PTH110
+        finally:
+            if found != known:
+                with suppress(OSError):  # Only a shortcut for the next look, so anyone may write it, or fail to.
+                    folder.checksums.mkdir(exist_ok=True)
+                    write_json(record, found, durable=False)
 
     def unfinished(self) -> Attempt | None:
         attempt = Attempt.read(self.root / "attempt.json")
         if attempt is None:
             return None
-        committed = Manifest.read(self.root / "manifest.json")
+        committed = self.manifest()
         for folder in (attempt.id, attempt.previous):  # A crash can fall between the record and the move.
             if folder and (self.root / folder).is_dir() and not (committed and committed.attempt.id == folder):
                 return attempt.model_copy(update={"id": folder})
         return None
 
-    def begin(self, inputs: Mapping[str, str], *, forced: bool, keep_output: bool) -> Attempt:
-        """Resume the unfinished attempt if it read the same inputs, or else start afresh.
+    def begin(
+        self,
+        inputs: Mapping[str, str],
+        assumptions: Mapping[str, str],
+        *,
+        forced: bool = False,
+        afresh: bool = False,
+        keep_output: bool = False,
+    ) -> tuple[Attempt, list[str]]:
+        """Resume the unfinished attempt if it read the same inputs, or else start anew.
 
-        A forced job resumes only an attempt that was itself forced and then interrupted.
+        A forced job resumes only an attempt that was itself forced. Also returns a sentence about any saved work that
+        could not be used.
         """
-        old = self.unfinished()
-        # Whatever mends a failure may change the metrics, and MLflow would keep those that it already has.
-        spoilt = old and old.failure and self.folder(old).metrics.exists() and not self.folder(old).saved()
-        if old and (old.inputs != inputs or spoilt or (forced and (old.failure or not old.forced))):
-            self.discard(old)
+        old, notes = self.unfinished(), []
+        if old and (afresh or (forced and not old.forced)):
+            self._discard(old)
             old = None
-        fresh, now = secrets.token_hex(6), time.time()
+        if old and not old.is_at(inputs, assumptions) and (saved := self.folder(old).saved()):
+            notes.append(f"It starts anew, as {saved} came from other inputs. `gc` deletes that.")
+            old.write(self.folder(old).abandoned)
+            old = None
         if old:
-            attempt = old.model_copy(update={"id": fresh, "previous": old.id, "resumed": now, "failure": None})
-        else:
-            attempt = Attempt(id=fresh, origin=fresh, inputs=dict(inputs), forced=forced, started=now, resumed=now)
+            notes += self.folder(old).pass_over_damage()
+            # Whatever mends a failure may change the metrics.
+            spoilt = old.failure and self.folder(old).metrics.exists() and not self.folder(old).saved()
+            if spoilt or not old.is_at(inputs, assumptions):
+                self._discard(old)
+                old = None
+        elif not notes and (record := self.root / "attempt.json").exists() and not Attempt.read(record):
+            notes.append(f"It starts anew, as {record} is damaged.")
+        fresh, now = secrets.token_hex(6), time.time()
+        attempt = Attempt(
+            id=fresh,
+            origin=old.origin if old else fresh,
+            previous=old.id if old else None,
+            inputs=dict(inputs),
+            assumptions=dict(assumptions),
+            forced=old.forced if old else forced,
+            started=old.started if old else now,
+            resumed=now,
+        )
         self.root.mkdir(parents=True, exist_ok=True)
         attempt.write(self.root / "attempt.json", durable=old is not None)
         folder = self.folder(attempt)
@@ -72,9 +142,9 @@ class JobStore:
             self.folder(old).root.rename(folder.root)
             _tidy(folder, keep_output=keep_output)
         folder.output.mkdir(parents=True, exist_ok=True)
-        return attempt
+        return attempt, notes
 
-    def discard(self, attempt: Attempt) -> None:
+    def _discard(self, attempt: Attempt) -> None:
         (self.root / "attempt.json").unlink(missing_ok=True)
         shutil.rmtree(self.folder(attempt).root, ignore_errors=True)
 
@@ -83,14 +153,32 @@ class JobStore:
             _tidy(self.folder(attempt), keep_output=True)
         attempt.model_copy(update={"failure": failure}).write(self.root / "attempt.json")
 
+    def edition_of(self, attempt: Attempt, checksums: Mapping[str, Checksum]) -> str:
+        """A result that only restores the last one keeps its edition, and with it all the work that follows."""
+        old = self.manifest()
+        restores = old and not attempt.forced and old.attempt.is_at(attempt.inputs, attempt.assumptions)
+        if old and restores and self._equals(old, attempt, checksums):
+            return old.edition
+        contents = {name: each.sha256 for name, each in checksums.items()}
+        return digest([contents, attempt.inputs, attempt.origin if attempt.forced else None])
+
+    def _equals(self, old: Manifest, attempt: Attempt, checksums: Mapping[str, Checksum]) -> bool:
+        if set(old.files) != checksums.keys():
+            return False
+        if old.checksums:
+            return all(old.checksums.get(name, each).sha256 == each.sha256 for name, each in checksums.items())
+        before, now = self.folder(old.attempt).output, self.folder(attempt).output
+        left = [name for name in old.files if is_intact(before / name, None)]
+        return bool(left) and all(hold_the_same(before / name, now / name) for name in left)
+
     def commit(self, manifest: Manifest) -> None:
         """The result that this replaces stays until `gc`, since another launch may be reading it."""
-        if (old := Manifest.read(self.root / "manifest.json")) and self.folder(old.attempt).root.is_dir():
+        if (old := self.manifest()) and self.folder(old.attempt).root.is_dir():
             old.write(self.folder(old.attempt).replaced)
         manifest.write(self.root / "manifest.json")
         (self.root / "attempt.json").unlink(missing_ok=True)
         folder = self.folder(manifest.attempt)
-        for spent in (folder.shards, folder.checkpoints, folder.scratch):
+        for spent in (folder.shards, folder.checkpoints, folder.checksums, folder.scratch):
             shutil.rmtree(spent, ignore_errors=True)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from orchestrator.plan.study import Cell, Job, Study
 from orchestrator.tables import as_text
 from orchestrator.task.progress import Progress
-from orchestrator.workspace.records import Manifest
 from orchestrator.workspace.survey import Standing
 from orchestrator.workspace.workspace import Workspace
 
@@ -37,17 +36,15 @@ class Reasons:
 
     def _why_pending(self, cell: Cell) -> str:
         job = self._study.jobs[cell.key]
-        if own := Manifest.read(self._standings[cell.key].store.root / "manifest.json"):
-            redone = [
-                key
-                for key in job.inputs
-                if not (now := self._standings[key].result) or now.attempt.id != own.attempt.inputs.get(key)
-            ]
-            return (
-                f"its input {self._study.jobs[redone[0]].name} is newer or has to run"
-                if redone
-                else "its files were deleted"
-            )
+        standing = self._standings[cell.key]
+        if standing.problem:
+            return standing.problem
+        if own := standing.store.manifest():
+            for key in job.inputs:
+                if not (now := self._standings[key].result):
+                    return f"its input {self._study.jobs[key].name} has to run"
+                if now.edition != own.attempt.inputs.get(key):
+                    return f"its input {self._study.jobs[key].name} is newer"
         for key in self._earlier_keys.get(_spot(cell.step, cell.axes), []):
             if key != cell.key and (earlier := self._workspace.job(key).manifest()):
                 return _difference(earlier.identity, job)
@@ -70,24 +67,26 @@ def _spot(step: str, axes: dict[str, Any]) -> str:
 
 
 def _difference(earlier: dict[str, Any], job: Job) -> str:
-    if earlier["task"] != job.identity["task"]:
+    if earlier["task"] != job.identity.parts["task"]:
         return f"its task changed from {earlier['task']}"
-    changes = list(_changes(earlier["params"], job.identity["params"], ""))
-    if earlier["version"] != job.identity["version"]:
+    changes = list(_changes(earlier["params"], job.identity.parts["params"], ""))
+    if earlier["version"] != job.identity.parts["version"]:
         changes.insert(0, "the task's code changed")
     return "; ".join(changes)
 
 
 def _changes(old: Any, new: Any, name: str) -> Iterator[str]:
-    if old == new:
+    if as_text([old]) == as_text([new]):
         return
     sides = [side for side in (old, new) if side is not None]
     if all(isinstance(side, dict) for side in sides):
         names = dict.fromkeys(inner for side in sides for inner in side)
         if "$file" in names:
-            yield f"the file given as {name} changed"
+            same = len(sides) == 2 and old.get("$file") == new.get("$file")
+            yield f"the file given as {name} " + ("has another ending" if same else "changed")
         elif "$job" in names or "$jobs" in names:
-            yield f"input {name} changed"
+            same = len(sides) == 2 and "$jobs" in old and old["$jobs"] == new.get("$jobs")
+            yield f"input {name} " + ("has another order" if same else "changed")
         else:
             for inner in names:
                 yield from _changes((old or {}).get(inner), (new or {}).get(inner), f"{name}.{inner}".lstrip("."))

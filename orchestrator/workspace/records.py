@@ -1,13 +1,18 @@
 """The JSON records of a workspace. A change to what they mean needs a new format version and a migration."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from orchestrator.storage import write_json
+from orchestrator.checksums import Checksum
+from orchestrator.storage import read_json, write_json
 
 FORMAT = 1
+
+Name = Annotated[str, PlainValidator(str)]
+"""Text that may hold a file's name, which need not be UTF-8."""
 
 
 class Record(BaseModel):
@@ -15,18 +20,18 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None where the file is missing or damaged, which means that it was never written."""
+        """None where the file is missing or damaged."""
         try:
-            return cls.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValidationError):
+            return cls.model_validate(read_json(path))
+        except ValidationError:
             return None
 
     def write(self, path: Path, *, durable: bool = True) -> None:
-        write_json(path, self.model_dump(mode="json"), durable=durable)
+        write_json(path, self.model_dump(), durable=durable)
 
 
 class Failure(Record):
-    message: str
+    message: Name
     bad_input: bool = False
 
 
@@ -41,20 +46,31 @@ class Attempt(Record):
     """The id under which the work began."""
     previous: str | None = None
     inputs: dict[str, str]
-    """For each input's key, the attempt that is read."""
+    """For each input's key, the edition of its result that is read."""
+    assumptions: dict[str, str] = {}
+    """What the job's key leaves out. With other answers, the same key would stand for another job."""
     forced: bool = False
     started: float
     resumed: float
     failure: Failure | None = None
 
+    def is_at(self, inputs: Mapping[str, str] | None, assumptions: Mapping[str, str]) -> bool:
+        """Whether it is an attempt at the job that has these."""
+        agrees = all(assumptions.get(question, answer) == answer for question, answer in self.assumptions.items())
+        return agrees and self.inputs == inputs
+
 
 class Manifest(Record):
-    """Written last: a job is done if and only if it has one, with its files and its inputs' attempts in place."""
+    """Written last: a job is done if and only if it has one, with its files whole and its inputs' editions in place."""
 
     format: int = FORMAT
     identity: dict[str, Any]
     attempt: Attempt
-    files: list[str]
+    files: list[Name]
+    checksums: dict[Name, Checksum] = {}
+    """Results of releases before 0.3 have none."""
+    edition: str = Field(default_factory=lambda data: data["attempt"].id if "attempt" in data else "")
+    """What later jobs know the result by. It stays if a job is redone with an equal result, unless by force."""
     finished: float
     resources: dict[str, Any]
     hardware: list[dict[str, Any]]
@@ -72,11 +88,22 @@ class Launch(Record):
     """The latest launch of one plan with one set of overrides."""
 
     name: str
-    path: str
+    path: Name
     text: str
-    overrides: list[str]
+    overrides: list[Name]
     where: list[str]
     time: float
     cells: list[LaunchedCell]
+    earlier: list[str] = []
+    """The other keys of its earlier launches."""
+    folder: Name | None = None
+    """Where the paths in its overrides start."""
+    workspace: Name | None = None
+    """Where the workspace was then."""
+    forced_steps: list[str] = []
     forcing: dict[str, str | None] = {}
-    """Until the launch has ended: for each forced key, the attempt that it is to replace."""
+    """Until they and all that follows are redone: for each forced key, the attempt that it is to replace."""
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.earlier, *(cell.key for cell in self.cells)}

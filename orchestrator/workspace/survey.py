@@ -1,11 +1,12 @@
 """The state of a study's jobs in a workspace."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.plan.study import Study
+from orchestrator.plan.study import Job, Study
 from orchestrator.task.folder import JobFolder
-from orchestrator.workspace.jobs import JobStore
+from orchestrator.workspace.jobs import Depth, JobStore
 from orchestrator.workspace.records import Attempt, Manifest
 from orchestrator.workspace.workspace import Workspace
 
@@ -20,6 +21,8 @@ class Standing:
     """The manifest, if it holds."""
     attempt: Attempt | None = None
     """The unfinished attempt, if it can be resumed."""
+    problem: str | None = None
+    """Why its last result no longer holds, where that is not the plan's doing."""
 
     @property
     def folder(self) -> JobFolder | None:
@@ -28,15 +31,25 @@ class Standing:
         return self.store.folder(attempt) if attempt else None
 
 
-def standing_of(store: JobStore, inputs: dict[str, str] | None) -> Standing:
-    """`inputs` gives the attempts of the job's inputs, or is None where one of them is not done."""
+def standing_of(workspace: Workspace, job: Job, results: Mapping[str, Manifest], depth: Depth = "quick") -> Standing:
+    """`results` has those of the jobs before it that are done."""
+    store = workspace.job(job.key)
     attempt = store.unfinished()
     running = attempt is not None and store.is_running()
     if attempt and not running:
         attempt = store.unfinished()  # It may have ended just now, and is then not to be taken for interrupted.
-    result = store.manifest()
-    attempt = attempt if attempt and attempt.inputs == inputs else None
-    result = result if result and result.attempt.inputs == inputs else None
+    inputs = {key: results[key].edition for key in job.inputs} if all(key in results for key in job.inputs) else None
+    attempt = attempt if attempt and attempt.is_at(inputs, job.identity.assumptions) else None
+    result, problem = store.manifest(), None
+    if result is None:
+        problem = f"{record} is damaged" if (record := store.root / "manifest.json").exists() else None
+    elif result.attempt.inputs != inputs:
+        result = None
+    elif not result.attempt.is_at(inputs, job.identity.assumptions):
+        problem = "a default, a file's ending or the order of its inputs changed"
+    else:
+        problem = store.damage(result, depth)
+    result = None if problem else result
     state: State
     if running and attempt:
         state = "running"
@@ -46,14 +59,16 @@ def standing_of(store: JobStore, inputs: dict[str, str] | None) -> Standing:
         state = "failed" if attempt.failure else "interrupted"
     else:
         state = "pending"
-    return Standing(state, store, result, attempt)
+    return Standing(state, store, result, attempt, problem)
 
 
-def survey(study: Study, workspace: Workspace) -> dict[str, Standing]:
+def survey(study: Study, workspace: Workspace, depth: Depth = "quick") -> dict[str, Standing]:
     standings: dict[str, Standing] = {}
+    results: dict[str, Manifest] = {}
     for key, job in study.jobs.items():
-        inputs = {each: result.attempt.id for each in job.inputs if (result := standings[each].result)}
-        standings[key] = standing_of(workspace.job(key), inputs if len(inputs) == len(job.inputs) else None)
+        standing = standings[key] = standing_of(workspace, job, results, depth)
+        if standing.result:
+            results[key] = standing.result
     return standings
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -52,7 +52,7 @@ class Workspace:
             for name in ("jobs", "locks", "launches"):
                 (self.root / name).mkdir(parents=True, exist_ok=True)
             with self.exclusively("records"):
-                if read_json(self.marker) is None:
+                if "id" not in (read_json(self.marker) or {}):
                     write_json(self.marker, {"format": FORMAT, "id": secrets.token_hex(8)})
         except OSError as error:
             raise InputError(
@@ -74,7 +74,7 @@ class Workspace:
     def freeze(self, file: File) -> File:
         """A copy of an input that every node can read, and that later edits do not reach."""
         copy = self.files / file.digest / file.path.name
-        if not copy.exists():
+        if not copy.exists() or digest_of(copy) != file.digest:
             copy.parent.mkdir(parents=True, exist_ok=True)
             with (staged_folder if file.path.is_dir() else staged_file)(copy) as staging:
                 copy_input(file.path, staging)
@@ -83,15 +83,26 @@ class Workspace:
         return replace(file, path=copy)
 
     def memo(self) -> dict[str, str]:
-        return dict(read_json(self.root / "memo.json") or {})
+        """Where its file is lost, the jobs' own records tell what their keys assumed."""
+        if (memo := self._saved_memo()) is not None:
+            return memo
+        stores = [self.job(path.name) for path in self._jobs.glob("*")]
+        attempts = [manifest.attempt if (manifest := each.manifest()) else each.unfinished() for each in stores]
+        return {question: answer for each in attempts if each for question, answer in each.assumptions.items()}
+
+    def _saved_memo(self) -> dict[str, str] | None:
+        saved: dict[str, str] | None = read_json(self.root / "memo.json")
+        return saved
 
     def extend_memo(self, memo: dict[str, str]) -> None:
-        if memo.keys() - self.memo().keys():
+        if memo.keys() - (self._saved_memo() or {}).keys():
             with self.exclusively("records"):
-                write_json(self.root / "memo.json", memo | self.memo())
+                write_json(self.root / "memo.json", memo | (self._saved_memo() or {}))
 
-    def record_launch(self, study: Study, forcing: dict[str, str | None] | None = None) -> None:
-        plan = study.plan
+    def record_launch(
+        self, study: Study, forced_steps: Sequence[str] = (), forcing: Mapping[str, str | None] | None = None
+    ) -> None:
+        plan, last = study.plan, self.last_launch(study.plan)
         launch = Launch(
             name=plan.name,
             path=str(plan.path),
@@ -100,7 +111,11 @@ class Workspace:
             where=list(plan.where),
             time=time.time(),
             cells=[LaunchedCell(step=cell.step, axes=cell.axes, key=cell.key) for cell in study.cells],
-            forcing=forcing or {},
+            earlier=sorted(key for key in last.keys - study.jobs.keys() if (self._jobs / key).exists()) if last else [],
+            folder=str(origin().folder),
+            workspace=str(self.root),
+            forced_steps=list(forced_steps),
+            forcing=dict(forcing or {}),
         )
         launch.write(self._launch_file(plan))
 

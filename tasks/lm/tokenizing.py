@@ -45,8 +45,8 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
         if not tokens:
             raise InputError(f"the {split} text is empty; name a file with text in it.")
         if split != "train":  # Kept as text too, so that models with other tokenizers can be tested on it.
-            with gzip.open(context.folder / "splits" / f"{split}.txt.gz", "wt", 1, "utf-8", newline="") as text:
-                text.writelines(line + "\n" for line in corpus.lines(split))
+            with gzip.GzipFile(context.folder / "splits" / f"{split}.txt.gz", "wb", 1, mtime=0) as text:
+                text.writelines(f"{line}\n".encode() for line in corpus.lines(split))
         summary.append(
             {"split": split, "tokens": tokens, "unknown": unknown, "vocabulary": vocabulary.size, "spacing": spacing}
         )

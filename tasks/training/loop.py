@@ -5,16 +5,19 @@ import math
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from models.weights import WEIGHTS_FILE, load_weights, save_weights
-from orchestrator import Context, InputError, JobError, staged_folder
+from orchestrator import Context, InputError, JobError, checksums_of, first_damaged, staged_folder
 from tasks.training.settings import Training
 from tasks.training.snapshots import INDEX, weights_at
-from tasks.training.state import Progress, load_state, save_state
+from tasks.training.state import Progress, load_state, save_progress, save_state
 from tasks.training.stepper import Stepper
 from tasks.training.team import Team
 from tasks.training.trainee import Batch, Trainee, seed_from
@@ -24,8 +27,16 @@ STATE = "state"
 
 
 def train(build: Callable[[], Trainee], settings: Training, context: Context) -> None:
-    torch.manual_seed(seed_from(settings.seed, "initial weights"))
-    _Loop(build(), settings, context).run()
+    def start() -> _Loop:
+        torch.manual_seed(seed_from(settings.seed, "initial weights"))
+        return _Loop(build(), settings, context)
+
+    loop = start()
+    if lost := loop.run():
+        names = ", ".join(f"weights/step-{step}" for step in lost)
+        context.note(f"{names} had been deleted or damaged; training was repeated up to there to write it again.")
+        start().replay(lost)
+    loop.finish()
 
 
 def _added(sums: list[float], more: list[float]) -> list[float]:
@@ -43,20 +54,29 @@ class _Loop:
         self._progress = Progress()
         self._saved = self._logged = time.monotonic()
         self._tokens_logged = 0
+        self._repeated: dict[tuple[str, int], float] = {}
+        """The metrics that an earlier attempt logged beyond its checkpoint."""
         self._saved_best: int | None = None
         """The best step as the latest checkpoint has it. A resumed run would need those weights again."""
 
-    def run(self) -> None:
+    def run(self) -> list[int]:
+        """Train to the end. Returns the steps whose snapshots should be there, and are not."""
         settings = self._settings
-        self._restore()
-        progress = self._progress
+        if checkpoint := self._context.checkpoint:
+            load_weights(self._trainee.network, checkpoint)
+            self._progress = self._load_state(checkpoint)
+            self._saved_best = self._progress.best_step
+            self._say(f"Resuming after step {self._progress.step} with {self._team.workers} worker(s).")
+        else:
+            self._begin()
+        self._repeated = self._context.rewind(self._progress.step if checkpoint else -1)
+        for row in [] if checkpoint else self._progress.history:
+            self._context.log(_metrics(row), row["step"])
+        if not checkpoint:
+            self._say(f"{sum(parameter.numel() for parameter in self._trainee.network.parameters()):,} parameters.")
+            self._keep_if_asked()
+        progress, total = self._progress, self._total_steps()
         self._tokens_logged = progress.tokens
-        total = progress.step - progress.batch
-        for epoch in range(progress.epoch, settings.epochs):
-            total += len(self._trainee.batches(epoch))
-            if settings.max_steps is not None and total >= settings.max_steps:
-                total = settings.max_steps
-                break
         while not self._is_over():
             batches = self._trainee.batches(progress.epoch)
             for batch in batches[progress.batch :]:
@@ -67,26 +87,51 @@ class _Loop:
             self._context.note(
                 f"It ended after {progress.step} steps, early in its `schedule.warmup` of {settings.schedule.warmup}."
             )
-        self._finish()
+        if not progress.history:
+            self._validate()
+        self._keep_if_asked(last=True)
+        self._checkpoint()  # From here on, a crash cannot need the weights that `finish` drops.
+        steps, output = sorted(self._needed_steps()), self._context.folder
+        lost = [self._writes and not _is_whole(weights_at(output, n), progress.snapshots.get(str(n))) for n in steps]
+        agreed = self._team.total(torch.tensor(lost, dtype=torch.float64, device=self._team.device))
+        return [step for step, is_lost in zip(steps, agreed.tolist(), strict=True) if is_lost]
+
+    def replay(self, steps: list[int]) -> None:
+        """Write these snapshots again. Every draw follows from the seed, so the same steps give the same weights."""
+        self._begin()
+        progress, total = self._progress, self._total_steps()
+        if progress.step in steps:
+            self._write_snapshot()
+        while progress.step < max(steps):
+            batches = self._trainee.batches(progress.epoch)
+            for batch in batches[progress.batch :][: max(steps) - progress.step]:
+                self._update(batch, total, ends_epoch=batch is batches[-1])
+                self._context.progress(progress.step, max(steps), "repeated steps")
+                if progress.step in steps:
+                    self._write_snapshot()
+
+    def _total_steps(self) -> int:
+        total, most = self._progress.step - self._progress.batch, self._settings.max_steps
+        for epoch in range(self._progress.epoch, self._settings.epochs):
+            total += len(self._trainee.batches(epoch))
+            if most is not None and total >= most:
+                return most
+        return total
 
     def _is_over(self) -> bool:
         progress, settings = self._progress, self._settings
         at_limit = settings.max_steps is not None and progress.step >= settings.max_steps
         return progress.epoch >= settings.epochs or at_limit or progress.misses >= (settings.patience or math.inf)
 
-    def _restore(self) -> None:
-        network, settings = self._trainee.network, self._settings
-        restored = network, self._stepper.optimizer, self._trainee.carried()
-        if checkpoint := self._context.checkpoint:
-            load_weights(network, checkpoint)
-            self._progress = load_state(checkpoint, *restored)
-            self._saved_best = self._progress.best_step
-            self._say(f"Resuming after step {self._progress.step} with {self._team.workers} worker(s).")
-            return
+    def _load_state(self, folder: Path) -> Progress:
+        return load_state(folder, self._trainee.network, self._stepper.optimizer, self._trainee.carried())
+
+    def _begin(self) -> None:
+        settings = self._settings
         if settings.continue_from and settings.earlier:
             output = settings.continue_from.folder
-            progress = self._progress = load_state(output / STATE, *restored)
-            load_weights(network, weights_at(output, progress.step))
+            progress = self._progress = self._load_state(output / STATE)
+            load_weights(self._trainee.network, weights_at(output, progress.step))
             _require_ahead(settings, progress)
             progress.kept, progress.misses = [], 0
             if not settings.has_same_objective(settings.earlier):
@@ -94,16 +139,21 @@ class _Loop:
             elif progress.best_step is not None and self._writes:
                 with staged_folder(weights_at(self._context.folder, progress.best_step)) as folder:
                     shutil.copytree(weights_at(output, progress.best_step), folder, dirs_exist_ok=True)
-            for row in progress.history:
-                self._context.log(_metrics(row), row["step"])
-        self._say(f"{sum(parameter.numel() for parameter in network.parameters()):,} parameters.")
-        self._keep_if_asked()
+                    progress.snapshots = {str(progress.best_step): _digests(folder)}
 
-    def _step(self, batch: Batch, total: int, *, ends_epoch: bool) -> None:
+    def _update(self, batch: Batch, total: int, *, ends_epoch: bool) -> tuple[Tensor, float]:
+        """Returns this worker's nats and counts, and the learning rate."""
         progress, settings, step = self._progress, self._settings, self._progress.step + 1
         rate = settings.peak_rate() * settings.schedule.scale(step, progress.epoch, total)
         own = self._stepper.accumulate(batch, step)
         self._stepper.update(rate * batch.rate_scale)
+        progress.step, progress.tokens = step, progress.tokens + batch.tokens
+        progress.epoch, progress.batch = (progress.epoch + 1, 0) if ends_epoch else (progress.epoch, progress.batch + 1)
+        return own, rate
+
+    def _step(self, batch: Batch, total: int, *, ends_epoch: bool) -> None:
+        own, rate = self._update(batch, total, ends_epoch=ends_epoch)
+        progress, settings, step = self._progress, self._settings, self._progress.step
         # Rank 0's two decisions travel with the loss, so that a step needs one exchange beyond the gradients'.
         decisions = (
             [time.monotonic() - self._saved > settings.checkpoint_seconds, self._context.stopping]
@@ -113,8 +163,6 @@ class _Loop:
         *sums, due, stop = self._team.total(torch.cat([own, own.new_tensor(decisions)])).tolist()
         _require_finite(sums[0], "loss", step)
 
-        progress.step, progress.tokens = step, progress.tokens + batch.tokens
-        progress.epoch, progress.batch = (progress.epoch + 1, 0) if ends_epoch else (progress.epoch, progress.batch + 1)
         progress.since_log = _added(progress.since_log, [batch.tokens, *sums])
         progress.since_validation = _added(progress.since_validation, [batch.tokens, *sums])
         self._context.progress(step, total)
@@ -137,6 +185,7 @@ class _Loop:
     def _log_curve(self, rate: float) -> None:
         progress, now = self._progress, time.monotonic()
         speed = (progress.tokens - self._tokens_logged) / (now - self._logged)
+        speed = self._repeated.get(("tokens_per_second", progress.step), speed)  # So that the curve stays as it was.
         self._context.log(
             self._figures(progress.since_log, "") | {"learning_rate": rate, "tokens_per_second": speed}, progress.step
         )
@@ -171,21 +220,27 @@ class _Loop:
             self._snapshot()
 
     def _snapshot(self) -> None:
+        self._write_snapshot()
+        if self._writes:
+            self._drop_unneeded_weights(self._saved_best)
+
+    def _write_snapshot(self) -> None:
         if self._writes:
             with staged_folder(weights_at(self._context.folder, self._progress.step)) as folder:
                 save_weights(self._trainee.network, folder)
                 self._trainee.describe(folder)
-            self._drop_unneeded_weights(self._saved_best)
+                self._progress.snapshots[str(self._progress.step)] = _digests(folder)
+
+    def _needed_steps(self) -> set[int]:
+        steps = (self._progress.best_step, *(each["step"] for each in self._progress.kept))
+        return {step for step in steps if step is not None}
 
     def _drop_unneeded_weights(self, also: int | None = None) -> None:
-        progress, output = self._progress, self._context.folder
-        needed = {
-            weights_at(output, step)
-            for step in (progress.best_step, also, *(each["step"] for each in progress.kept))
-            if step is not None
-        }
-        for folder in set(output.glob("weights/step-*")) - needed:
-            shutil.rmtree(folder)
+        needed = {f"step-{step}" for step in (*self._needed_steps(), also)}
+        for folder in list(self._context.folder.glob("weights/step-*")):
+            if folder.name not in needed:
+                shutil.rmtree(folder)
+                self._progress.snapshots.pop(folder.name.removeprefix("step-"), None)
 
     def _checkpoint(self) -> None:
         carried = {name: self._team.assemble(rows) for name, rows in self._trainee.carried().items()}
@@ -195,17 +250,14 @@ class _Loop:
                 save_state(folder, self._progress, self._trainee.network, self._stepper.optimizer, carried)
         self._saved, self._saved_best = time.monotonic(), self._progress.best_step
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         progress, output = self._progress, self._context.folder
-        if not progress.history:
-            self._validate()
-        self._keep_if_asked(last=True)
-        self._checkpoint()  # From here on, a crash cannot need the weights that are about to be dropped.
         if not self._writes or (checkpoint := self._context.checkpoint) is None:
             return
+        self._drop_unneeded_weights()
         with staged_folder(output / STATE) as folder:
             shutil.copytree(checkpoint, folder, ignore=lambda *_: [WEIGHTS_FILE], dirs_exist_ok=True)
-        self._drop_unneeded_weights()
+            save_progress(folder, replace(progress, snapshots={}))  # An equal training gives equal files.
         steps = {"best": progress.step if progress.best_step is None else progress.best_step, "last": progress.step}
         (output / INDEX).write_text(json.dumps(steps | {"kept": progress.kept}), encoding="utf-8")
         for name, step in steps.items():
@@ -216,6 +268,14 @@ class _Loop:
     def _say(self, text: str) -> None:
         if self._writes:
             print(text)
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    return {name: each.sha256 for name, each in checksums_of(folder).items()}
+
+
+def _is_whole(snapshot: Path, digests: dict[str, str] | None) -> bool:
+    return (snapshot / WEIGHTS_FILE).exists() and first_damaged(snapshot, digests) is None
 
 
 def _metrics(row: dict[str, Any]) -> dict[str, Any]:

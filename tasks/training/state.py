@@ -27,6 +27,8 @@ class Progress:
     """Validations since the best one."""
     history: list[dict[str, Any]] = field(default_factory=list)
     kept: list[dict[str, Any]] = field(default_factory=list)
+    snapshots: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By step, the SHA-256 of each file of the weights that are kept. Only rank 0 knows them."""
 
 
 def save_state(
@@ -37,7 +39,17 @@ def save_state(
         for name, parameter in network.named_parameters()
         for kind, value in optimizer.state.get(parameter, {}).items()
     }
-    save_file(moments | {f"carried/{name}": value for name, value in carried.items()}, folder / "optimizer.safetensors")
+    # The buffers that are no part of the weights can change in training all the same.
+    persistent = network.state_dict()
+    buffers = {f"buffer/{name}": each.contiguous() for name, each in network.named_buffers() if name not in persistent}
+    save_file(
+        moments | buffers | {f"carried/{name}": value for name, value in carried.items()},
+        folder / "optimizer.safetensors",
+    )
+    save_progress(folder, progress)
+
+
+def save_progress(folder: Path, progress: Progress) -> None:
     (folder / "progress.json").write_text(json.dumps(asdict(progress)), encoding="utf-8")
 
 
@@ -46,7 +58,9 @@ def load_state(folder: Path, network: nn.Module, optimizer: Optimizer, carried: 
     parameters = dict(network.named_parameters())
     for key, value in load_file(folder / "optimizer.safetensors").items():
         kind, name = key.split("/", 1)
-        if kind != "carried":
+        if kind == "buffer":
+            network.get_buffer(name).copy_(value)
+        elif kind != "carried":
             parameter = parameters[name]
             optimizer.state[parameter][kind] = value.to(
                 parameter.device, value.dtype if kind == "step" else parameter.dtype, copy=True

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -77,6 +78,8 @@ class Stepper:
             nn.utils.clip_grad_norm_(self._parameters, self._settings.clip, foreach=True)
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
+        for buffer in self._trainee.network.buffers() if self._shared else ():
+            dist.broadcast(buffer, 0)  # Only rank 0's are saved, so all go on from those.
 
     @torch.no_grad()
     def validate(self) -> list[float]:

@@ -36,14 +36,14 @@ def test_format_1_shows_all_its_work(old):
     assert old.table("report", "headline")["repeat"][0].as_py() == "99.9 [98.2, 103.3]"
 
 
-def test_format_1_goes_on_from_its_weights_shards_checkpoints_and_runs(old):
+def test_format_1_goes_on_from_its_weights_shards_checkpoints_and_runs(old, monkeypatch):
     def from_weights():
         surprisal = old.table("recall", "words")["surprisal"].to_pylist()
         return surprisal, old.table("translations", "translations")["annotated"].to_pylist()
 
     (surprisal, translations), runs = from_weights(), old.runs("format-1")
-    old.environment["FAILING_SHARD"] = "2"  # The saved one.
-    output = old.cli("run", "plan.yaml", "--force", "recall", "--force", "translations")
+    monkeypatch.setenv("FAILING_SHARD", "2")  # The saved one.
+    output = old.run("--force", "recall", "--force", "translations", mlflow=True)
     assert "Finished 6 jobs" in output and "longer: from a checkpoint at step 18" in output
     assert from_weights() == (pytest.approx(surprisal, abs=1e-4), translations)
     assert old.table("squares")["square"].to_pylist() == [4, 9]
@@ -54,3 +54,12 @@ def test_format_1_goes_on_from_its_weights_shards_checkpoints_and_runs(old):
     assert all(now[name].info.run_id == runs[name].info.run_id for name in ("text", "squares", "longer"))
     assert "summary.parquet" in [each.path for each in old.client().list_artifacts(now["text"].info.run_id)]
     assert now["text"].info.artifact_uri.startswith(old.workspace.as_uri())
+
+
+def test_format_1_has_no_checksums_but_its_damage_is_found_and_mended_alone(old, monkeypatch):
+    monkeypatch.setenv("FAILING_SHARD", "2")
+    (old.result("text") / "summary.parquet").write_bytes(b"")
+    (old.result("pairs") / "dropped.parquet").unlink()
+    assert old.states()[0] == "pending"
+    output = old.run()
+    assert "Finished 4 jobs" in output and "longer: from a checkpoint at step 18" in output

@@ -27,9 +27,9 @@ def launch(project):
         loaded = project.load()
         with loaded.workspace.in_use():
             selection = select(loaded, loaded.standings, [], force)
-            loaded.workspace.record_launch(loaded.study, selection.forcing)
+            loaded.workspace.record_launch(loaded.study, selection.forced_steps, selection.forcing)
         requests, site = dict.fromkeys(selection.todo, Request(1)), Site(loaded.workspace.lock, {})
-        return Board(loaded.study, loaded.workspace, loaded.standings, requests, selection.forced, site, {})
+        return Board(loaded.study, loaded.workspace, loaded.standings, requests, selection, site, {})
 
     return start
 
@@ -39,7 +39,7 @@ def do(board, jobs=None):
     while ready := jobs or board.take_ready():
         for job in ready:
             if opened := board.begin(job):
-                board.commit(opened)
+                board.commit(opened, {})
         if jobs:
             return
 
@@ -48,11 +48,12 @@ def states(project):
     return [standing.state for standing in project.load().standings.values()]
 
 
-def test_touching_an_input_spoils_nothing(project, launch):
-    opened = (board := launch()).begin(board.take_ready()[0])
-    project.write("start.txt", "1").chmod(0o600)
-    board.commit(opened)
-    assert states(project)[0] == "done"
+def test_touching_an_input_spoils_nothing(project):
+    project.write("start.txt", "1")
+    project.plan("steps: {a: {task: toy.numbers, params: {source: start.txt}}}")
+    project.at("numbers 3", "Path('start.txt').touch()")
+    project.run()
+    assert states(project) == ["done"]
 
 
 def test_an_interrupted_force_goes_on_where_it_was(launch):
@@ -76,7 +77,7 @@ def test_the_metrics_of_a_failed_job_do_not_outlive_it(launch):
     Context(opened.work.folder.root).log({"score": -1})
     board.fail(opened, Failure(message="a bug"))
     again = (board := launch()).begin(board.take_ready()[0])
-    assert again.work.folder.read_metrics()[0] == [] and again.attempt.origin != opened.attempt.origin
+    assert again.work.folder.read_metrics()[0] == {} and again.attempt.origin != opened.attempt.origin
 
 
 def test_where_does_not_relabel_a_shared_jobs_run(project, launch):

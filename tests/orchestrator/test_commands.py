@@ -22,11 +22,15 @@ def pretend_to_run(project, *overrides, seconds=0, skip=0):
         loaded.workspace.record_launch(loaded.study)
         for key, job in list(loaded.study.jobs.items())[skip:]:
             store = loaded.workspace.job(key)
-            attempt = store.begin({}, forced=True, keep_output=False)
+            attempt = store.begin({}, {}, forced=True)[0]
             folders.append(store.folder(attempt).output)
             job.task.run(Context(store.folder(attempt).root))
             details = {"resources": {}, "hardware": [], "libraries": {}, "finished": attempt.started + seconds}
-            store.commit(Manifest(identity=job.identity, attempt=attempt, files=["numbers.parquet"], **details))
+            store.commit(
+                Manifest(
+                    identity=job.identity.parts, attempt=attempt, files=["numbers.parquet", "unread.txt"], **details
+                )
+            )
     return folders
 
 
@@ -90,7 +94,7 @@ def test_status_estimates_a_forced_job_from_its_pace_in_the_present_phase(projec
     pretend_to_run(project, "count=1", seconds=9)
     loaded = project.load("count=1")
     store = loaded.workspace.job(*loaded.study.jobs)
-    context = Context(store.folder(store.begin({}, forced=True, keep_output=False)).root)
+    context = Context(store.folder(store.begin({}, {}, forced=True)[0]).root)
     for now, done, unit in [*earlier, (10, 499, "steps"), (1000, 500, "steps"), (1060, 600, "steps")]:
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", lambda now=now: now)

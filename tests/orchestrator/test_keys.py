@@ -21,7 +21,9 @@ def new_jobs(project):
     """The names of the jobs that an edit adds."""
     project.write("start.txt", "1")
     project.plan(PLAN)
-    before = set(project.load().study.jobs)
+    with (loaded := project.load()).workspace.in_use():
+        loaded.workspace.extend_memo(loaded.memo)
+    before = set(loaded.study.jobs)
     return lambda: [job.name for key, job in project.load().study.jobs.items() if key not in before]
 
 
@@ -29,14 +31,13 @@ def new_jobs(project):
     "edits",
     [
         [("  numbers: {task", "  counted: {task"), ("$numbers", "$counted")],
-        [("{small: {count: 2}, large: {count: 3}}", "{large: {count: 3}, small: {count: 2}}"), ("[2, 3]", "[3, 2]")],
         [("count: $size.count, source: start.txt", "source: start.txt, count: $size.count")],
         [("source:", "mode: up, shape: {rate: 1, width: null}, source:")],
         [("gather: all", "gather: [exponent, size], resources: {cpus: 2, memory: 1GB}")],
         [("matrix:", "name: another\nmatrix:")],
         [("start.txt", "moved/elsewhere.txt")],
     ],
-    ids=["step name", "axis order", "key order", "defaults", "resources", "plan name", "path"],
+    ids=["step name", "key order", "defaults", "resources", "plan name", "path"],
 )
 def test_edits_that_run_nothing(project, new_jobs, edits):
     project.write("moved/elsewhere.txt", "1")
@@ -51,6 +52,11 @@ def test_edits_that_run_nothing(project, new_jobs, edits):
 def test_a_new_axis_value_adds_its_jobs_and_the_report(project, new_jobs):
     project.plan(PLAN.replace("[2, 3]", "[2, 3, 4]"))
     assert new_jobs() == ["powers size=small exponent=4", "powers size=large exponent=4", "total"]
+
+
+def test_a_reordered_axis_changes_only_the_report(project, new_jobs):
+    project.plan(PLAN.replace("[2, 3]", "[3, 2]"))
+    assert new_jobs() == ["total"]
 
 
 def test_a_renamed_axis_value_changes_only_the_report(project, new_jobs):

@@ -1,12 +1,14 @@
 """What a workspace holds to be done, across crashes."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator import Context, InputError
+from orchestrator.task.keys import Identity
+from orchestrator.workspace import survey
 from orchestrator.workspace.records import DISK_FULL, Failure, Manifest
-from orchestrator.workspace.survey import standing_of
 from orchestrator.workspace.workspace import Workspace
 
 
@@ -18,7 +20,14 @@ def store(tmp_path):
 
 
 def begin(store, inputs=None, forced=False):
-    return store.begin(inputs or {}, forced=forced, keep_output=True)
+    return store.begin(inputs or {}, {}, forced=forced, keep_output=True)[0]
+
+
+def standing_of(store, inputs):
+    """Of a job that reads these editions. With None, its input is not done."""
+    job = SimpleNamespace(key="key", inputs=["input"] * (inputs != {}), identity=Identity({}, {}))
+    results = {key: SimpleNamespace(edition=edition) for key, edition in (inputs or {}).items()}
+    return survey.standing_of(Workspace(store.root.parents[1]), job, results)
 
 
 def checkpoint(store, attempt, step):
@@ -106,7 +115,7 @@ def test_a_line_of_metrics_torn_by_a_crash_spoils_no_other(store):
         file.write('{"step": 2, "ti')
     folder = store.folder(begin(store))
     Context(folder.root).log({"loss": 2}, 2)
-    assert [record["values"] for record in folder.read_metrics()[0]] == [{"loss": 3}, {"loss": 2}]
+    assert {at: point.value for at, point in folder.read_metrics()[0].items()} == {("loss", 1): 3, ("loss", 2): 2}
 
 
 def test_a_job_that_fills_the_disk_gives_back_what_it_half_wrote(store):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.servers import Cluster, free_port
 
 HEAD_ID = "f" * 51 + "00000"
@@ -28,6 +30,7 @@ CONFIG = {
 }
 
 
+@pytest.mark.long
 def test_demand_reaches_the_autoscaler_and_new_nodes_get_work(project):
     port = free_port()
     provider = CONFIG["provider"] | {"gcs_address": f"127.0.0.1:{port}"}

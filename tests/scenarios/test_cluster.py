@@ -42,6 +42,16 @@ def with_token(project, cluster):
     project.environment |= cluster.client_environment
 
 
+@pytest.fixture
+def add_unfit_node(project, cluster):
+    """Such a node never outlives its test."""
+    project.write("other/sacrebleu-0.1.dist-info/METADATA", "Name: sacrebleu\nVersion: 0.1\n")
+    before = list(cluster.nodes)
+    yield lambda: cluster.add_node(PYTHONPATH=f"{cluster.folder}:{project.folder / 'other'}")
+    for node in [node for node in cluster.nodes if node not in before]:
+        cluster.kill_node(node)
+
+
 def test_a_submitted_plan_finishes_on_both_nodes_without_its_submitter(project, cluster):
     secrets = {"HF_TOKEN": "hf_sesame", "MLFLOW_TRACKING_PASSWORD": "open_sesame"}
     project.environment |= secrets
@@ -77,6 +87,7 @@ def test_a_submitted_plan_finishes_on_both_nodes_without_its_submitter(project, 
         ), path
 
 
+@pytest.mark.long
 def test_a_stopped_training_goes_on_from_the_step_that_it_reached(project, cluster):
     project.plan(f"""
         steps:
@@ -88,7 +99,7 @@ def test_a_stopped_training_goes_on_from_the_step_that_it_reached(project, clust
         return wait_until(
             lambda: (
                 (folder := list(project.load().standings.values())[1].folder)
-                and [each for each in folder.read_metrics()[0] if each["step"] >= step]
+                and sorted(at for _, at in folder.read_metrics()[0] if at >= step)
             )
         )
 
@@ -96,7 +107,7 @@ def test_a_stopped_training_goes_on_from_the_step_that_it_reached(project, clust
     wait_for_step(20)
     output = project.cli("stop", re.findall(r"Submitted as (\S+)\.", output)[0], "--address", cluster.url)
     (saved,) = map(int, re.findall(r"interrupted lm: with a checkpoint at step (\d+)", output))
-    assert wait_for_step(20)[-1]["step"] == saved // 10 * 10
+    assert wait_for_step(20)[-1] == saved // 10 * 10
 
     running = project.start("run", "plan.yaml", "--address", cluster.address)
     wait_for_step(saved + 10)
@@ -107,7 +118,7 @@ def test_a_stopped_training_goes_on_from_the_step_that_it_reached(project, clust
     wait_until(lambda: cluster.ask("[ray.available_resources().get(name) for name in ('CPU', 'GPU')]") == "[2.0, 2.0]")
 
 
-def test_what_cannot_work_is_refused_before_any_work(project, cluster):
+def test_what_cannot_work_is_refused_before_any_work(project, cluster, add_unfit_node):
     project.plan("steps: {numbers: {task: toy.numbers}}")
 
     def refusal(command, address, *arguments):
@@ -120,27 +131,25 @@ def test_what_cannot_work_is_refused_before_any_work(project, cluster):
     assert "but the cluster has" in refusal("submit", cluster.url, "--set", "numbers.resources.gpus=2")
     assert "absolute path" in refusal("submit", cluster.url, "--workspace", "here")
 
-    project.write("other/sacrebleu-0.1.dist-info/METADATA", "Name: sacrebleu\nVersion: 0.1\n")
-    node = cluster.add_node(PYTHONPATH=f"{cluster.folder}:{project.folder / 'other'}")
+    node = add_unfit_node()
     assert "has sacrebleu 0.1, and the driver" in refusal("run", cluster.address)
     cluster.kill_node(node)
     assert project.journal() == []
 
-    # A node that joins later is left aside, and its job goes to another.
-    gates = [project.write(f"gate numbers {count}", "") for count in (1, 2)]
-    project.plan("matrix: {n: [1, 2, 3, 4]}\nsteps: {numbers: {task: toy.numbers, params: {count: $n}}}", "late.yaml")
-    running = project.start("run", "late.yaml", "--address", cluster.address)
-    running.until(lambda: len(project.journal()) == 2)
-    node = cluster.add_node(PYTHONPATH=f"{cluster.folder}:{project.folder / 'other'}")
-    running.until(lambda: "has sacrebleu 0.1" in running.output)
-    for gate in gates:
-        gate.unlink()
-    assert "Finished 4 jobs" in running.finish()
-    cluster.kill_node(node)
-
     project.environment["RAY_AUTH_TOKEN"] = "wrong"
-    assert "does not accept this token" in refusal("run", cluster.address, "--force", "numbers")
+    assert "does not accept this token" in refusal("run", cluster.address)
     assert "does not accept this token" in refusal("submit", cluster.url)
+
+
+def test_an_unfit_node_that_joins_late_is_named_even_if_no_job_goes_to_it(project, cluster, add_unfit_node):
+    gate = project.write("gate numbers 3", "")
+    project.plan("steps: {numbers: {task: toy.numbers}, powers: {task: toy.powers, params: {numbers: $numbers}}}")
+    running = project.start("run", "plan.yaml", "--address", cluster.address)
+    running.until(project.journal)
+    add_unfit_node()
+    running.until(lambda: "has sacrebleu 0.1" in running.output)
+    gate.unlink()
+    assert "Finished 2 jobs" in running.finish()
 
 
 def test_two_launches_share_their_jobs_and_a_full_disk_damages_nothing(project, cluster):
@@ -159,6 +168,7 @@ def test_two_launches_share_their_jobs_and_a_full_disk_damages_nothing(project, 
     assert project.table("numbers").num_rows == 6
 
 
+@pytest.mark.long
 def test_random_faults_change_nothing(project, cluster):
     struck = run_with_faults(project, cluster, faults=4, seed=1, counts=list(range(5, 17)))
     assert struck.total() == 4

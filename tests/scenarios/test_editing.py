@@ -24,6 +24,7 @@ def test_only_the_missing_work_is_done(project):
         "log.txt",
         "numbers.parquet",
         "numbers.preview.csv",
+        "unread.txt",
     }
     assert "counting to 3" in project.cli("logs", "plan.yaml", "numbers", "--where", "size=large")
 
@@ -41,7 +42,7 @@ def test_only_the_missing_work_is_done(project):
     with (project.folder / "p.csv").open() as file:
         assert list(csv.DictReader(file))[-1] == {"size": "large", "exponent": "3", "n": "3", "power": "27"}
     before = len(project.done())
-    project.cli("run", "plan.yaml")
+    project.run(mlflow=True)
     assert sorted(what for what in project.done()[before:] if what != "load 1") == [
         *["shard 1^1"] * 2,
         *["shard 2^1"] * 2,

@@ -41,7 +41,7 @@ def test_killing_an_actor_then_the_driver_then_ctrl_c_redoes_no_saved_shard(proj
     assert not [process for process in processes if is_alive(process)]
     gates[2].unlink()
 
-    project.cli("run", "plan.yaml")
+    project.run(mlflow=True)
     assert [what for what in project.done() if what != "load 2"] == [
         "numbers 6",
         *(f"shard {n}^2" for n in range(6)),
@@ -70,6 +70,7 @@ def test_a_failed_job_blocks_only_what_depends_on_it(project):
     output = running.finish(1)
     assert "3 jobs failed, which kept 2 more from starting" in output and "Traceback" not in output
     assert "start.txt changed while the plan was running" in output
+    assert "its process crashed: segmentation fault" in output and "memory" not in output
     assert project.done().count("crashed numbers 3") == 3
     cells = project.status()
     assert [cell["state"] for cell in cells] == ["done", "failed", "failed", "done", "pending", "pending", "pending"]
@@ -81,10 +82,10 @@ def test_a_failed_job_blocks_only_what_depends_on_it(project):
     for fault in faults:
         fault.unlink()
     first = project.runs()["powers count=1"].info.run_id
-    project.cli("run", "plan.yaml", "--force", "numbers", "--where", "count=1")
+    project.run("--force", "numbers", "--where", "count=1", mlflow=True)
     assert project.done().count("numbers 1") == project.done().count("shard 0^2") == 2
     assert project.runs()["powers count=1"].info.run_id != first
-    project.cli("run", "plan.yaml", "--only", "numbers")
+    project.run("--only", "numbers", mlflow=True)
     mended = project.runs()["numbers count=2"]
     assert (mended.info.run_id, mended.info.status) == (failed.info.run_id, "FINISHED")
     assert "orchestrator.error" not in mended.data.tags

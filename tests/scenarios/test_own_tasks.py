@@ -12,6 +12,7 @@ from tests.servers import BIN
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.long
 def test_the_example_is_stopped_requeued_and_finished_on_one_cpu(project, gpt2):
     project.write("bin/scontrol", '#!/bin/sh\necho "scontrol $@"').chmod(0o755)
     environment = project.environment | {

@@ -1,5 +1,6 @@
 """Trainings on Ray Train, killed at their worst moments."""
 
+import pytest
 import torch
 
 from orchestrator import run_task
@@ -41,6 +42,7 @@ def freeze_in_a_checkpoint(running, jobs, after):
     return frozen.values()
 
 
+@pytest.mark.long
 def test_killed_workers_and_a_killed_driver_leave_the_weights_of_an_undisturbed_run(project, trainings):
     project.write("plan.yaml", PLAN.format(gpt2=MODELS["gpt2"], lstm=MODELS["awd-lstm"], folder=trainings.folder))
     study = project.load().study

@@ -82,6 +82,7 @@ def test_an_archive_writes_nowhere_else_and_has_a_limit(tmp_path, monkeypatch):
 def test_wikitext_103_comes_from_the_hub_in_two_parts(served, tmp_path, monkeypatch):
     import huggingface_hub
 
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)  # The hub here is the test's own.
     folder, address = served
     (files := folder / f"datasets/Salesforce/wikitext/resolve/{wikitext.REVISION}/wikitext-103-v1").mkdir(parents=True)
     for part in (0, 1):

@@ -1,10 +1,15 @@
 """The training loop, with every kind of model, in one process."""
 
+import os
+import shutil
+
 import pytest
 import torch
 from pydantic import ValidationError
 
-from orchestrator import InputError, JobError, run_task
+from orchestrator import Context, InputError, JobError, run_task
+from orchestrator.task.folder import JobFolder
+from tasks.lm import gpt2_trainee
 from tasks.training.settings import Schedule
 from tasks.training.snapshots import Moment, choose
 from tests.trainings import KINDS, crashing_at, weights
@@ -118,3 +123,54 @@ def test_a_continuation_cannot_end_before_it_begins(trainings, params):
     first = trainings.run("gpt2", max_steps=3)
     with pytest.raises(InputError, match="`continue_from` ended at step 3"):
         run_task(type(first.params).model_validate({"continue_from": first} | params), trainings.folder)
+
+
+def test_a_truncated_checkpoint_is_passed_over(trainings, tmp_path, capsys):
+    task = trainings.task("gpt2", checkpoint_seconds=1e-9)
+    with crashing_at(6):
+        run_task(task, tmp_path)
+    os.truncate(max(tmp_path.glob("*/checkpoints/*")) / "model.safetensors", 100)
+    assert weights(run_task(task, tmp_path).folder) == weights(trainings.run("gpt2").folder)
+    output = capsys.readouterr().out
+    assert "000000000005/model.safetensors was damaged" in output and "Resuming after step 4" in output
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("lose", [shutil.rmtree, lambda folder: os.truncate(folder / "model.safetensors", 100)])
+def test_a_lost_snapshot_is_written_again(trainings, kind, lose, tmp_path, capsys):
+    task = trainings.task(kind, keep={"steps": [0, 3]}, checkpoint_seconds=1e-9)
+    with crashing_at(6):
+        run_task(task, tmp_path / "a")
+    for step in (0, 3):
+        lose(*tmp_path.glob(f"a/*/output/weights/step-{step}"))
+    mended, expected = (run_task(task, tmp_path / name).folder for name in "ab")
+    assert "weights/step-0, weights/step-3 had been deleted or damaged" in capsys.readouterr().out
+    for which in ("step-0", "step-3", "best", "last"):
+        assert weights(mended, which) == weights(expected, which)
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_networks_buffers_are_resumed(trainings, persistent, tmp_path, monkeypatch):
+    def with_a_drift(*arguments, new=gpt2_trainee.new_gpt2):
+        network = new(*arguments)
+        network.register_buffer("drift", torch.ones(()), persistent)
+        network.transformer.ln_f.register_forward_hook(lambda _, __, output: output * network.drift.mul_(0.99).clone())
+        return network
+
+    monkeypatch.setattr(gpt2_trainee, "new_gpt2", with_a_drift)
+    task = trainings.task("gpt2", checkpoint_seconds=1e-9)
+    with crashing_at(6):
+        run_task(task, tmp_path / "a")
+    resumed, expected = (weights(run_task(task, tmp_path / name).folder) for name in "ab")
+    assert resumed == expected and ("drift" in resumed) == persistent
+
+
+def test_a_resumed_training_takes_back_the_metrics_beyond_its_checkpoint(trainings, tmp_path):
+    task = trainings.task("gpt2", validate_every=2, checkpoint_seconds=1e-9)
+    with crashing_at(6):
+        run_task(task, tmp_path)
+    Context(*tmp_path.iterdir()).log({"valid_loss": 1}, 999)
+    result = run_task(task, tmp_path)
+    points, history = JobFolder(result.folder.parent).read_metrics()[0], result.table("history").to_pylist()
+    logged = {step: point.value for (name, step), point in points.items() if name == "valid_loss"}
+    assert logged == {row["step"]: row["valid_loss"] for row in history}

@@ -1,0 +1,56 @@
+"""Runs a launch's work in the test's own process, one piece at a time, for tests that are not about Ray."""
+
+import os
+from collections import deque
+from contextlib import nullcontext
+
+from orchestrator.scheduler.capacity import Node
+from orchestrator.scheduler.work import Done
+from orchestrator.scheduler.worker import Seat, ShardWorker, run_whole
+
+
+class InProcess:
+    is_remote = False
+
+    def __init__(self):
+        self._queue = deque()
+
+    def nodes(self):
+        return [Node("here", 1, 0, 1e9)]
+
+    def run(self, work, request, node, ended):
+        self._queue.append((lambda: run_whole(work, Seat("here")), ended))
+
+    def train(self, work, request, ended):
+        self.run(work, request, None, ended)
+
+    def start_actor(self, request, node, started):
+        self._queue.append((Done, started))
+        return ShardWorker(Seat("here"))
+
+    def call(self, actor, method, arguments, ended):
+        self._queue.append((lambda: getattr(actor, method)(*arguments), ended))
+
+    def wait(self, seconds):
+        if self._queue:
+            work, ended = self._queue.popleft()
+            environment = dict(os.environ)
+            try:
+                outcome = work()
+            finally:
+                os.environ.clear()
+                os.environ.update(environment)
+            ended(outcome)
+
+    def look_around(self):
+        return []
+
+    def kill(self, actor):
+        pass
+
+    def cancel_all(self):
+        self._queue.clear()
+
+
+def connect(address, site):
+    return nullcontext(InProcess())

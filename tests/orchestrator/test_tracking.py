@@ -1,0 +1,83 @@
+"""MLflow says what the workspace says. The store is a real one, and the work runs in this process."""
+
+import threading
+
+import psutil
+import pytest
+
+from orchestrator.storage import is_locked
+
+
+@pytest.fixture(autouse=True)
+def plan(project):
+    project.plan("steps: {sum: {task: toy.sum, params: {source: ten.txt}}}")
+    project.write("ten.txt", "10")
+
+
+def curve(project, name):
+    points = project.client().get_metric_history(project.runs()["sum"].info.run_id, name)
+    return [(point.step, point.value) for point in sorted(points, key=lambda point: point.step)]
+
+
+def logging(metrics, step=0):
+    return (
+        "from orchestrator import Context\n"
+        f"Context(next(Path().glob('workspace/jobs/*/*/output')).parent).log({metrics}, {step})\n"
+    )
+
+
+def test_the_last_of_several_values_for_a_step_counts(project):
+    project.at("step 1", logging({"loss": 3}) + logging({"loss": 1}) + logging({"loss": 2}))
+    project.run(mlflow=True)
+    assert curve(project, "loss") == [(0, 2)]
+
+
+@pytest.mark.parametrize("before_the_crash", [30, 77])
+def test_after_a_resume_a_curve_is_the_one_that_the_result_came_from(project, before_the_crash):
+    project.at("step 3", logging({"total": before_the_crash}, 3) + "raise KeyboardInterrupt")
+    project.run(code=130, mlflow=True)
+    first = project.runs()["sum"].info
+    project.run(mlflow=True)
+    assert curve(project, "total") == [(1, 10), (2, 20), (3, 30), (4, 40)]
+    assert (first.status, project.runs()["sum"].info.run_id == first.run_id) == ("KILLED", before_the_crash == 30)
+
+
+def test_a_finished_job_is_finished_even_if_its_files_cannot_be_uploaded(project):
+    (project.workspace / "mlflow").mkdir(parents=True)
+    blocked = project.write("workspace/mlflow/artifacts", "A file, where the folder should be.")
+    assert "Unpublished: 1 job" in project.run(mlflow=True)
+    assert project.runs()["sum"].info.status == "FINISHED"
+    blocked.unlink()
+    assert "Unpublished" not in project.run(mlflow=True)
+    run = project.runs()["sum"]
+    assert "sum.parquet" in [each.path for each in project.client().list_artifacts(run.info.run_id)]
+    assert run.info.status == "FINISHED" and "orchestrator.incomplete" not in run.data.tags
+
+
+def test_a_damaged_store_is_written_anew(project):
+    project.run(mlflow=True)
+    database = project.workspace / "mlflow/mlflow.db"
+    whole = database.read_bytes()
+    for command, garbage in [("run", b"garbage" * 999), ("sync", whole[: len(whole) // 2]), ("run", b"")]:
+        database.write_bytes(garbage)
+        assert "mlflow.db was damaged" in project.call(command, "plan.yaml", mlflow=True)
+        assert curve(project, "total")[-1] == (4, 40) and project.done().count("step 1") == 1
+
+
+def test_the_workspaces_store_is_open_only_under_the_workspaces_lock(project):
+    from sqlalchemy import event
+    from sqlalchemy.engine import Engine
+
+    held = []
+
+    def note(*_):
+        if threading.current_thread().name == "mlflow":
+            held.append(is_locked(project.workspace / "locks/mlflow"))
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        project.run(mlflow=True)
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert held and all(held)
+    assert not [each for each in psutil.Process().open_files() if each.path == f"{project.workspace}/mlflow/mlflow.db"]
