@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NEW_ENOUGH := 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; name one, as in: make PYTHON=python3.12")'
 
 .PHONY: install demo test test-long test-gpu test-browser check format benchmarks
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python -c $(NEW_ENOUGH) 2>/dev/null || { $(PYTHON) -c $(NEW_ENOUGH) && $(PYTHON) -m venv --clear .venv; }
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(INSTALL) --editable '.[dev]'
 	touch $@
@@ -22,8 +23,9 @@ test: install
 test-long: install
 	$(BIN)/pytest -m long
 
+# Fails where torch cannot use a GPU.
 test-gpu: install
-	$(BIN)/pytest tests/gpu
+	REQUIRE_GPU=1 $(BIN)/pytest tests/gpu
 
 # Needs Chromium on the PATH.
 test-browser: install

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from models.awd_lstm import AwdLstm
+from models.precision import without_tf32
 from models.prefix_tree import Query, merge, packs
 from models.surprisal import Bits, in_packs
 
@@ -20,6 +21,7 @@ class LstmScorer:
         self.model = model.eval()
 
     @torch.inference_mode()
+    @without_tf32()
     def surprisal(self, queries: Sequence[Query]) -> list[Bits]:
         return in_packs(queries, lambda budget: packs(queries, budget), self._score_tree, PACK_TOKENS)
 
@@ -39,6 +41,7 @@ class LstmScorer:
         return self.model.token_nats(outputs[tree.readers], torch.tensor(targets, device=device))
 
     @torch.inference_mode()
+    @without_tf32()
     def stream_bits(self, tokens: Sequence[int]) -> float:
         """The summed surprisal of all tokens but the first, with the state carried from beginning to end."""
         stream, state, nats = torch.tensor(tokens, device=self.model.bias.device), self.model.fresh_state(1), 0.0

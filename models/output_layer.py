@@ -72,7 +72,10 @@ class _CrossEntropy(torch.autograd.Function):
                     loss += smoothing * (logits.gather(1, wanted)[:, 0] - logits.mean(-1)).sum()
                 shares = torch.softmax(logits, -1, out=logits)
                 chosen = shares.gather(1, wanted)
-                nats -= chosen.clamp(min=torch.finfo(exact).tiny).log().sum()
+                logs = chosen[:, 0].log()
+                if (lost := chosen[:, 0] < torch.finfo(exact).tiny).any():  # These probabilities have underflowed.
+                    logs[lost] = (rows[lost] @ matrix.T).to(exact).log_softmax(-1).gather(1, wanted[lost])[:, 0]
+                nats -= logs.sum()
                 shares.scatter_(1, wanted, chosen - (1 - smoothing))
                 if smoothing:
                     shares -= smoothing / len(weight)

@@ -18,8 +18,8 @@ from models.tree_attention import over_tree
 
 PACK_TOKENS = {"cpu": 2560, "cuda": 8192}
 PROBE_STEP = 32
-# Rounding alone stays well below these; an ignored mask or wrong positions give whole bits.
-TOLERANCE_BITS = {torch.float32: 0.02, torch.float64: 1e-4}
+# Rounding alone gives GPT-2 1e-5 bits in float32, and Pythia, whose logits are large, up to 0.002.
+TOLERANCE_BITS = {torch.float32: 0.004, torch.float64: 1e-4}
 HALF_TOLERANCE_BITS = 0.5
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
 

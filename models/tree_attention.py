@@ -15,6 +15,8 @@ from transformers import AttentionInterface, PreTrainedModel
 from models.prefix_tree import Tree, shared_length
 
 NAME = "prefix_tree"
+_UNDERSTOOD = ("scaling", "dropout", "sliding_window", "is_causal", "position_ids", "cache_position", "use_cache")
+"""The options of attention that are applied here or cannot matter. A soft cap or sinks are not among them."""
 # Short runs skip most of the masked pairs; a GPU gains more from few, large kernels.
 RUN_NODES = {"cpu": 64, "cuda": 1024}
 
@@ -62,6 +64,8 @@ def _attend(
     _module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any = None, **options: Any
 ) -> tuple[Tensor, None]:
     """(1, heads, nodes, width) each, to (1, nodes, heads, width)."""
+    if unknown := [name for name, value in options.items() if value is not None and name not in _UNDERSTOOD]:
+        raise NotImplementedError(f"Attention over a tree would ignore {unknown}.")
     blocks = _blocks.get()
     blocks.calls += 1
     keys, values = (each.new_empty(1, each.shape[1], blocks.most_keys, each.shape[3]) for each in (key, value))

@@ -6,7 +6,7 @@ from orchestrator.export import write_csv
 from orchestrator.notebook import results
 from orchestrator.storage import staged_file, staged_folder
 from orchestrator.tables import as_text, stack
-from orchestrator.task.base import Derived, Params, ShardedTask, Task, TrainingTask, Unkeyed
+from orchestrator.task.base import Derived, Formerly, Params, ShardedTask, Task, TrainingTask, Unkeyed
 from orchestrator.task.context import Context
 from orchestrator.task.direct import run_task
 from orchestrator.task.files import File, FileOrFolder, locate
@@ -20,6 +20,7 @@ __all__ = [
     "Derived",
     "File",
     "FileOrFolder",
+    "Formerly",
     "Gathered",
     "Input",
     "InputError",

@@ -42,8 +42,8 @@ def is_intact(path: Path, sha256: str | None) -> bool:
     try:
         if sha256:
             return sha256_of(path) == sha256
-        if path.is_symlink():
-            return True
+        if path.is_symlink() or not path.exists():
+            return path.is_symlink()
         if path.suffix == ".parquet":
             read_table(path.parent, path.stem)
         elif path.suffix == ".safetensors":
@@ -63,9 +63,13 @@ def first_damaged(folder: Path, recorded: Mapping[str, str] | None) -> Path | No
 
 
 def hold_the_same(one: Path, other: Path) -> bool:
-    """Tables and packed files are compared by what they hold, since equal content can be written in other bytes."""
+    """Tables and packed files are compared by what they hold, since equal content can be written in other bytes.
+
+    The `other` table may have gained columns.
+    """
     if sha256_of(one) == sha256_of(other):
         return True
     if one.suffix == ".parquet":
-        return bool(read_table(one.parent, one.stem).equals(read_table(other.parent, other.stem)))
+        old, new = read_table(one.parent, one.stem), read_table(other.parent, other.stem)
+        return bool(old.equals(new.select([name for name in new.column_names if name in old.column_names])))
     return one.suffix == ".gz" and gzip.decompress(one.read_bytes()) == gzip.decompress(other.read_bytes())

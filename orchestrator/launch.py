@@ -1,5 +1,6 @@
 """One launch: has the missing work done and published."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -16,10 +17,11 @@ from orchestrator.scheduler.fitness import library_versions
 from orchestrator.scheduler.requests import request_for
 from orchestrator.scheduler.scheduler import Scheduler
 from orchestrator.scheduler.work import Executor, Site
-from orchestrator.selection import Selection, attempt_of, check, select
+from orchestrator.selection import Selection, attempt_of, check, node_checks, select
 from orchestrator.signals import StopRequest
 from orchestrator.task.base import BaseTask
 from orchestrator.task.files import is_small
+from orchestrator.task.gpu import require_gpu
 from orchestrator.task.keys import files_of
 from orchestrator.tracking.publisher import Publisher, unpublished
 from orchestrator.tracking.store import Store
@@ -75,7 +77,7 @@ class Launch:
             while self._finds_damaged_input(standings, selection.todo, verified):
                 standings = self._survey("quick")
                 selection = select(self._loaded, standings, only, force, afresh)
-            check(self._study, selection.todo)
+            check(self._study, standings, selection.todo)
             if selection.continues:
                 print("Going on with an earlier launch's --force. To start it over, add --afresh.", flush=True)
             behind = unpublished(self._study, standings, self._store) if self._store else []
@@ -157,6 +159,10 @@ class Launch:
         with connect(site) as executor:
             capacity = Capacity(executor.nodes())
             requests, frozen = self._requests(selection.todo, capacity), {}
+            if checks := node_checks(self._study, selection.todo):
+                executor.check_nodes(pickle.dumps(checks), with_gpus=False)
+            if any(each.gpus and self._study.jobs[key].task.__task__.holds_model for key, each in requests.items()):
+                executor.check_nodes(pickle.dumps([require_gpu]), with_gpus=True)
             if executor.is_remote:
                 files = {file for key in selection.todo for file in files_of(self._study.jobs[key].task)}
                 frozen = {file: self._workspace.freeze(file) for file in files if is_small(file.path)}

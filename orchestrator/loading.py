@@ -34,4 +34,6 @@ def load(
     opened = Workspace(workspace)
     memo = opened.memo()
     with remembering(memo):
-        return Loaded(expand(read_plan(find_plan(plan), overrides, where)), opened, memo, depth)
+        return Loaded(
+            expand(read_plan(find_plan(plan), overrides, where), opened.has_former_defaults), opened, memo, depth
+        )

@@ -1,12 +1,14 @@
 """Chooses the jobs that a launch has to do, and checks them before any starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.loading import Loaded
 from orchestrator.plan.study import Study
-from orchestrator.task.base import ShardedTask
+from orchestrator.task.base import BaseTask, ShardedTask
+from orchestrator.task.packing import located
 from orchestrator.task.shards import model_key_of
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.survey import Standing, missing
@@ -48,10 +50,20 @@ def attempt_of(store: JobStore) -> str | None:
     return manifest.attempt.id if manifest else None
 
 
-def check(study: Study, keys: Sequence[str]) -> None:
+def node_checks(study: Study, keys: Sequence[str]) -> list[Callable[[], None]]:
+    return list(dict.fromkeys(check for key in keys for check in study.jobs[key].task.node_checks()))
+
+
+def check(study: Study, standings: dict[str, Standing], keys: Sequence[str]) -> None:
+    todo = set(keys)
+
+    def output_of(key: str) -> Path | None:
+        return folder.output if key not in todo and (folder := standings[key].folder) else None
+
     for key in keys:
         try:
-            (task := study.jobs[key].task).check()
+            if type(task := study.jobs[key].task).check is not BaseTask.check:
+                located(task, output_of).check()
             if isinstance(task, ShardedTask):
                 model_key_of(task)
         except InputError as error:

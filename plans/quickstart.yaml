@@ -64,7 +64,7 @@ steps:
     resources: {cpus: 1}
   translations:
     task: mt.evaluate
-    params: {model: $translator}
+    params: {model: $translator, checkpoint: last}
   translation_report:
     task: mt.report
     gather: all

@@ -4,7 +4,8 @@
 name: verbatim-pythia
 
 matrix:
-  size: [14m, 31m, 70m, 160m, 410m, 1b, 1.4b, 2.8b]
+  # Not 2.8b, whose revisions for these steps hold its final weights (github.com/EleutherAI/pythia/issues/205).
+  size: [14m, 31m, 70m, 160m, 410m, 1b, 1.4b]
   step: [0, 1, 4, 32, 128, 256, 512, 1000, 2000, 3000, 4000, 8000, 10000, 30000, 50000, 100000, 143000]
 
 steps:

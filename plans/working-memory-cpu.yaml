@@ -23,14 +23,15 @@ steps:
     params: {source: ted, pair: pt-en, path: $ted, max_pairs: $max_pairs}
   plain:
     task: mt.train
-    params: {corpus: $corpus, epochs: $pretraining, seed: 1}
+    params: {corpus: $corpus, epochs: $pretraining, seed: 1, schedule: {warmup: 4000}}
   train:
     task: mt.train
     params: {continue_from: $plain, memory: $row, epochs: $epochs}
     resources: {cpus: 1}
   evaluate:
     task: mt.evaluate
-    params: {model: $train, ablation: $test, metrics: $metrics}
+    # As in the paper: the last weights, on the pairs of at most 40 tokens.
+    params: {model: $train, checkpoint: last, max_length: 40, ablation: $test, metrics: $metrics}
   report:
     task: mt.report
     gather: all

@@ -41,13 +41,19 @@ steps:
     params: {source: ted, pair: $pair, path: $ted, max_pairs: $max_pairs}
   plain:
     task: mt.train
-    params: {corpus: $corpus, model: {encoder_memory: $row.encoder}, epochs: $row.plain, seed: $seed}
+    params:
+      corpus: $corpus
+      model: {encoder_memory: $row.encoder}
+      epochs: $row.plain
+      seed: $seed
+      schedule: {warmup: 4000}
   train:
     task: mt.train
     params: {continue_from: $plain, memory: $row.memory, epochs: $epochs, keep: {epochs: $evaluated}}
   evaluate:
     task: mt.evaluate
-    params: {model: $train, checkpoint: {epoch: $epoch}, ablation: $test, metrics: $metrics}
+    # As in the paper, on the pairs of at most 40 tokens.
+    params: {model: $train, checkpoint: {epoch: $epoch}, max_length: 40, ablation: $test, metrics: $metrics}
   report:
     task: mt.report
     gather: all

@@ -34,7 +34,7 @@ def about(field: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(str(error), field=field) from None
+        raise InputError(str(error), field=error.field or field) from None
 
 
 def check_heads(heads: int, width: int) -> None:

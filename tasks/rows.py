@@ -25,6 +25,16 @@ def require_columns(names: Iterable[str], columns: Collection[str], parameter: s
             )
 
 
+def require_levels(where: Mapping[str, Sequence[Any]], known: Mapping[str, Sequence[Any]]) -> None:
+    for name in where.keys() & known.keys():
+        for value in where[name]:
+            if not any(same(value, level) for level in known[name]):
+                raise InputError(
+                    f"`where` asks for {name} = {value}, which no vignette has; "
+                    f"there is {', '.join(map(str, known[name][:20]))}."
+                )
+
+
 def levels(rows: Iterable[Row], name: str) -> list[Any]:
     """A column's distinct values, in order of appearance."""
     return list(dict.fromkeys(row.get(name) for row in rows))

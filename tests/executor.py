@@ -4,19 +4,25 @@ import os
 from collections import deque
 from contextlib import nullcontext
 
+from orchestrator import InputError
 from orchestrator.scheduler.capacity import Node
 from orchestrator.scheduler.work import Done
-from orchestrator.scheduler.worker import Seat, ShardWorker, run_whole
+from orchestrator.scheduler.worker import Seat, ShardWorker, failed_check, run_whole
 
 
 class InProcess:
     is_remote = False
 
-    def __init__(self):
+    def __init__(self, site):
+        self._site = site
         self._queue = deque()
 
     def nodes(self):
         return [Node("here", 1, 0, 1e9)]
+
+    def check_nodes(self, checks, *, with_gpus):
+        if problem := failed_check(self._site, checks):
+            raise InputError(problem)
 
     def run(self, work, request, node, ended):
         self._queue.append((lambda: run_whole(work, Seat("here")), ended))
@@ -53,4 +59,4 @@ class InProcess:
 
 
 def connect(address, site):
-    return nullcontext(InProcess())
+    return nullcontext(InProcess(site))

@@ -65,6 +65,7 @@ class Cluster:
                 "PATH": f"{BIN}:{os.environ['PATH']}",
                 "HF_HUB_CACHE": HF_HUB_CACHE,
                 "HF_HUB_OFFLINE": "1",
+                "ORCHESTRATOR_LOGICAL_GPUS": "1",
                 "RAY_USAGE_STATS_ENABLED": "0",
                 "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
                 "RAY_health_check_initial_delay_ms": "0",

@@ -1,6 +1,7 @@
 """A built-in task whose defaults or output change must raise its version, or workspaces would keep stale results.
 
-After raising it, record the new values with `UPDATE_GOLDEN=1 pytest tests/test_golden.py`.
+A default that is marked `Formerly` is exempt.
+After raising a version, record the new values with `UPDATE_GOLDEN=1 pytest tests/test_golden.py`.
 """
 
 import json
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import run_task
-from orchestrator.task.keys import _Encoder, digest, models_in
+from orchestrator.task.keys import _Encoder, digest, first_default, models_in
 from orchestrator.task.registry import Registry
 from tests.tasks.test_score import load
 
@@ -24,7 +25,7 @@ def defaults(model, prefix=""):
     found = {}
     for name, field in model.model_fields.items():
         if not field.is_required():
-            found[prefix + name] = json.dumps(_Encoder("").encode(field.get_default(call_default_factory=True)))
+            found[prefix + name] = json.dumps(_Encoder("").encode(first_default(field)))
         for inner in models_in(field.annotation):
             found |= defaults(inner, f"{prefix}{name}.{inner.__name__}.")
     return found

@@ -21,7 +21,7 @@ JOBS = {
         "mt.report": 1,
     },
     "verbatim-gpt2": {"vignettes.score": 2 + 2 * 5},
-    "verbatim-pythia": {"vignettes.score": 8 * 17},
+    "verbatim-pythia": {"vignettes.score": 7 * 17},
     "verbatim-wikitext103": {"lm.train": 5, "vignettes.score": 6, "lm.perplexity": 6},
     "verbatim-wikitext2": {"lm.train": 3},
     "working-memory-cpu": {"mt.train": 3, "mt.evaluate": 5},

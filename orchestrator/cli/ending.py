@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from orchestrator.cli.output import complain, count, duration, print_table, say, some
 from orchestrator.collect import results_of
 from orchestrator.loading import Loaded
+from orchestrator.plan.study import Study
+from orchestrator.tables import as_text
 from orchestrator.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -54,3 +56,9 @@ def print_unpublished(ending: Ending, store: Store) -> None:
         complain(
             f"Unpublished: {count(len(ending.unpublished), 'job')} ({names}). `sync` or the next `run` catches up."
         )
+
+
+def print_former_defaults(study: Study) -> None:
+    for step, values in study.former_defaults.items():
+        kept = ", ".join(f"{name}: {as_text(value)}" for name, value in values.items())
+        say(f"'{step}' keeps the defaults that an earlier release ran it with ({kept}); to change them, give others.")

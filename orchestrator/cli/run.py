@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.ending import print_ending, print_headlines, print_unpublished
+from orchestrator.cli.ending import print_ending, print_former_defaults, print_headlines, print_unpublished
 from orchestrator.cli.output import count, print_in_background, print_rows, say
 from orchestrator.loading import Loaded, load
-from orchestrator.selection import check, select
+from orchestrator.selection import Selection, check, node_checks, select
 from orchestrator.signals import StopRequest
 from orchestrator.tracking.store import Store
 from orchestrator.workspace.reasons import Reasons
@@ -35,11 +35,13 @@ def run(
 
     began = time.monotonic()
     if dry_run:
-        _list_missing(load(plan, workspace, overrides or (), where or (), "tables"), only or [], force or [], afresh)
+        loaded = load(plan, workspace, overrides or (), where or (), "tables")
+        _list_missing(loaded, select(loaded, loaded.standings, only or [], force or [], afresh), here=not address)
         return
     loaded = load(plan, workspace, overrides or (), where or ())
     store, stop = Store(loaded.workspace, tracking_uri), StopRequest()
     print_in_background()
+    print_former_defaults(loaded.study)
     ending = Launch(loaded, store, stop).run(partial(connect, address), watch, only or [], force or [], afresh)
     if not ending.unfinished:
         print_headlines(loaded, only or [])
@@ -89,11 +91,13 @@ def fetch(
     say(f"All that the {count(len(loaded.study.jobs), 'job')} of this plan need is on this machine.")
 
 
-def _list_missing(loaded: Loaded, only: list[str], force: list[str], afresh: bool) -> None:
-    study = loaded.study
-    selection = select(loaded, loaded.standings, only, force, afresh)
-    todo, forced = selection.todo, selection.forced
-    check(study, todo)
+def _list_missing(loaded: Loaded, selection: Selection, *, here: bool) -> None:
+    """`here`: whether the jobs would run on this machine."""
+    study, todo, forced = loaded.study, selection.todo, selection.forced
+    check(study, loaded.standings, todo)
+    for check_node in node_checks(study, todo) if here else []:
+        check_node()
+    print_former_defaults(study)
     reasons = Reasons(study, loaded.workspace, loaded.standings)
     jobs = [study.jobs[key] for key in todo]
     if jobs:

@@ -12,7 +12,7 @@ from orchestrator.cli import options
 from orchestrator.cli.output import say, some
 from orchestrator.errors import InputError
 from orchestrator.loading import load
-from orchestrator.scheduler.work import pack, unpack
+from orchestrator.task.packing import located
 
 LINES_AT_ONCE = 1000
 
@@ -40,7 +40,7 @@ def translate(
             raise InputError(f"{damage}; run the plan again to redo it.")
         return standing.store.folder(standing.result.attempt).output
 
-    task = unpack(pack(job.task, output_of, {}))
+    task = located(job.task, output_of)
     if (translator := task.translator(output_of(job.key), show_memory=memory)) is None:
         raise InputError(
             f"the step runs {task.__task__.name}, which does not translate; name one that trains or evaluates."

@@ -1,6 +1,7 @@
 """Starts work on Ray, and turns whatever becomes of it into an outcome."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -14,7 +15,7 @@ from orchestrator.errors import InputError
 from orchestrator.scheduler.capacity import Node, Request
 from orchestrator.scheduler.fitness import problem_with_node
 from orchestrator.scheduler.work import Done, Lost, OnOutcome, Outcome, Site, Work
-from orchestrator.scheduler.worker import ShardWorker, run_whole
+from orchestrator.scheduler.worker import ShardWorker, failed_check, run_whole
 
 
 def _run_plain(work: Work) -> Outcome:
@@ -34,6 +35,7 @@ _plain = ray.remote(max_retries=0)(_run_plain)
 _plain_on_gpu = ray.remote(max_retries=0, max_calls=1)(_run_plain)
 _fit = ray.remote(max_retries=0, num_cpus=0)(fit)
 _check = ray.remote(max_retries=0, num_cpus=0)(problem_with_node)
+_failed_check = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(failed_check)
 _node_types = ray.remote(max_retries=0, num_cpus=0, resources={"node:__internal_head__": 0.001})(node_types)
 _actor: Any = ray.remote(max_restarts=0)(ShardActor)
 
@@ -66,7 +68,7 @@ class RayExecutor:
         self._lost_training = False
         if is_remote:
             self._find_node_types()
-            if problems := self._check_nodes(wait=True):
+            if problems := self._admit_nodes(wait=True):
                 raise InputError(problems[0])
 
     def nodes(self) -> list[Node]:
@@ -84,7 +86,7 @@ class RayExecutor:
                 f"{_last_line(error)}"
             )
 
-    def _check_nodes(self, *, wait: bool) -> list[str]:
+    def _admit_nodes(self, *, wait: bool) -> list[str]:
         """Ask each new node whether it can do this launch's work, and leave aside those that cannot."""
         for node in self.nodes():
             if node.id and node.cpus and node.id not in self._checks:
@@ -107,6 +109,17 @@ class RayExecutor:
                 self._unfit.add(name)
                 problems.append(problem)
         return problems
+
+    def check_nodes(self, checks: bytes, *, with_gpus: bool) -> None:
+        places = (
+            NodeAffinitySchedulingStrategy(node.id, soft=False)
+            for node in self.nodes()
+            if node.id and (node.gpus if with_gpus else node.cpus)
+        )
+        for call in [_failed_check.options(scheduling_strategy=each).remote(self._site, checks) for each in places]:
+            with suppress(RayError):  # The node has died, or the jobs will show the same error with its traceback.
+                if problem := ray.get(call):
+                    raise InputError(problem)
 
     def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> None:
         function = _plain_on_gpu if request.gpus else _plain
@@ -153,7 +166,7 @@ class RayExecutor:
     def look_around(self) -> list[str]:
         if self._lost_training:
             free_abandoned_reservations()
-        return self._check_nodes(wait=False) if self.is_remote else []
+        return self._admit_nodes(wait=False) if self.is_remote else []
 
     def cancel_all(self) -> None:
         for task in self._tasks:

@@ -1,7 +1,9 @@
 """Expands each step over the axes that it reads, and merges cells with equal keys into jobs."""
 
 import graphlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from orchestrator.errors import InputError, suggest
 from orchestrator.plan.matrix import MAX_CELLS, Point
@@ -13,7 +15,7 @@ from orchestrator.plan.resources import Resources
 from orchestrator.plan.study import Cell, Job, Study
 from orchestrator.task.base import BaseTask
 from orchestrator.task.inputs import Gathered, Input
-from orchestrator.task.keys import Identity, inputs_of
+from orchestrator.task.keys import FORMER_DEFAULTS, Identity, inputs_of
 
 
 @dataclass
@@ -26,11 +28,21 @@ class _Step:
         return tuple(point[axis] for axis in self.axes)
 
 
-def expand(plan: Plan) -> Study:
-    expansion = _Expansion(plan)
+def expand(plan: Plan, has_former_defaults: Callable[[str], bool] = lambda _: False) -> Study:
+    """`has_former_defaults` tells by its key whether a job was run under the defaults of an earlier release."""
+    expansion = _Expansion(plan, has_former_defaults)
     for name in _in_order(plan):
         expansion.add(name)
-    return Study(plan, {name: expansion.steps[name].cells for name in plan.steps}, expansion.jobs)
+    cells = {name: expansion.steps[name].cells for name in plan.steps}
+    return Study(plan, cells, expansion.jobs, expansion.former_defaults)
+
+
+def _changed(params: Any, values: Mapping[str, Any]) -> Any:
+    """A copy with these values, by dotted name."""
+    for path, value in values.items():
+        name, _, rest = path.partition(".")
+        params = params.model_copy(update={name: _changed(getattr(params, name), {rest: value}) if rest else value})
+    return params
 
 
 def _names(plan: Plan) -> list[str]:
@@ -74,8 +86,10 @@ def _in_order(plan: Plan) -> list[str]:
 
 
 class _Expansion:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, has_former_defaults: Callable[[str], bool]) -> None:
         self._plan = plan
+        self._has_former_defaults = has_former_defaults
+        self.former_defaults: dict[str, dict[str, Any]] = {}
         self._matrix = plan.matrix
         self._cells = 0
         self.steps: dict[str, _Step] = {}
@@ -105,8 +119,9 @@ class _Expansion:
         self._cells += len(groups)
         if self._cells > MAX_CELLS:
             raise node.place.error(field, f"the plan has more than {MAX_CELLS:,} cells; split it.")
-        for index, points in groups.items():
-            job = self._job(node, field, points, gathered)
+        jobs = [self._job(node, field, points, gathered) for points in groups.values()]
+        for index, made in zip(groups, self._as_run_before(name, jobs), strict=True):
+            job = self.jobs.setdefault(made.key, made)
             cell = Cell(name, self._matrix.labels(dict(zip(step.axes, index, strict=True))), job.key)
             job.cells.append(cell)
             step.cells.append(cell)
@@ -140,10 +155,20 @@ class _Expansion:
         )
         resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
         identity = Identity.of(task)
-        key = identity.key
-        if key not in self.jobs:
-            self.jobs[key] = Job(key, task, identity, inputs_of(task), resources, written)
-        return self.jobs[key]
+        return Job(identity.key, task, identity, inputs_of(task), resources, written)
+
+    def _as_run_before(self, step: str, jobs: list[Job]) -> list[Job]:
+        """If one cell was run under former defaults, all keep them, so that new cells compare with the old."""
+        former, kept = {}, dict[str, Any]()
+        for job in jobs:
+            if values := job.task.former_defaults():
+                identity = Identity.of(task := _changed(job.task, values))
+                identity.assumptions[FORMER_DEFAULTS] = "yes"
+                former[job], kept = replace(job, key=identity.key, task=task, identity=identity), kept | values
+        if not any(self._has_former_defaults(job.key) for job in former.values()):
+            return jobs
+        self.former_defaults[step] = kept
+        return [former.get(job, job) for job in jobs]
 
     def _task(self, node: Node, field: str) -> type[BaseTask]:
         try:

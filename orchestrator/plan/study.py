@@ -51,6 +51,8 @@ class Study:
     steps: dict[str, list[Cell]]
     jobs: dict[str, Job]
     """By key. Every job comes after its inputs."""
+    former_defaults: dict[str, dict[str, Any]]
+    """For the steps that keep defaults of an earlier release, those values."""
 
     @property
     def cells(self) -> list[Cell]:

@@ -13,11 +13,12 @@ from typing import IO, Any, Literal
 from orchestrator.checksums import Checksum
 from orchestrator.plan.study import Job, Study
 from orchestrator.scheduler.capacity import Request
-from orchestrator.scheduler.work import Site, Work, pack
+from orchestrator.scheduler.work import Site, Work
 from orchestrator.scheduler.worker import crash_in, failure_of
 from orchestrator.selection import Selection
 from orchestrator.task.base import ShardedTask, TrainingTask
 from orchestrator.task.files import File
+from orchestrator.task.packing import pack
 from orchestrator.version import VERSION
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.records import Attempt, Failure, Manifest

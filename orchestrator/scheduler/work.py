@@ -1,19 +1,13 @@
 """What travels between the driver and a worker."""
 
-import io
-import pickle
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from orchestrator.checksums import Checksum
 from orchestrator.scheduler.capacity import Node, Request
-from orchestrator.task.base import BaseTask
-from orchestrator.task.files import File
 from orchestrator.task.folder import JobFolder
-from orchestrator.task.inputs import Input
-from orchestrator.task.keys import cells_of
 from orchestrator.task.sources import Source
 from orchestrator.workspace.records import Failure
 
@@ -76,6 +70,9 @@ class Executor(Protocol):
     def nodes(self) -> list[Node]:
         """Those that can be given work."""
 
+    def check_nodes(self, checks: bytes, *, with_gpus: bool) -> None:
+        """Have every node, or every one with GPUs, make the pickled checks. Raises `InputError` if one fails."""
+
     def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> None: ...
 
     def train(self, work: Work, request: Request, ended: OnOutcome) -> None: ...
@@ -93,34 +90,3 @@ class Executor(Protocol):
         """Attend to changes in the cluster. Returns a sentence about each node that turned out to be unfit."""
 
     def cancel_all(self) -> None: ...
-
-
-def pack(task: BaseTask, locate: Callable[[str], Path], frozen: Mapping[File, File]) -> bytes:
-    """A task for transport, with every input, however deep, pointing at its folder."""
-
-    class Packer(pickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, Input):
-                value = replace(value, location=locate(value.key))
-            elif isinstance(value, File):
-                value = frozen.get(value, value)
-            else:
-                return NotImplemented
-            return type(value), tuple(getattr(value, each.name) for each in fields(value))
-
-    # Ancestors go first, so that pickling a long chain of steps never recurses through it.
-    chain, seen, stack = [], set(), [(task, False)]
-    while stack:
-        each, inputs_done = stack.pop()
-        if inputs_done:
-            chain.append(each)
-        elif id(each) not in seen:
-            seen.add(id(each))
-            stack += [(each, True), *((cell.params, False) for cell in cells_of(each))]
-    buffer = io.BytesIO()
-    Packer(buffer).dump(chain)
-    return buffer.getvalue()
-
-
-def unpack(packed: bytes) -> Any:
-    return pickle.loads(packed)[-1]

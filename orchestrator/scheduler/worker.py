@@ -3,6 +3,7 @@
 import errno
 import faulthandler
 import os
+import pickle
 import platform
 import re
 import sys
@@ -16,12 +17,13 @@ from typing import Any
 from orchestrator.checksums import checksums_of
 from orchestrator.errors import InputError, JobError, Stopped
 from orchestrator.scheduler.fitness import problem_with_node
-from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Work, unpack
+from orchestrator.scheduler.work import Done, Interrupted, Lost, Outcome, Site, Work
 from orchestrator.storage import flush
 from orchestrator.task import shards, sources
 from orchestrator.task.context import Context
 from orchestrator.task.files import FileTouched, FileWatch
 from orchestrator.task.keys import files_of
+from orchestrator.task.packing import unpack
 from orchestrator.task.registry import claim_packages
 from orchestrator.workspace.records import DISK_FULL, Failure
 
@@ -95,6 +97,23 @@ LOST_A_PEER = Lost("a training worker lost contact with the others")
 _checked: set[Path] = set()
 
 
+def _load_code(site: Site) -> None:
+    claim_packages()
+    for source in site.sources:
+        sources.load(source, site.sources)
+
+
+def failed_check(site: Site, checks: bytes) -> str | None:
+    """What the first of these pickled checks that fails on this machine says."""
+    _load_code(site)
+    try:
+        for check in pickle.loads(checks):
+            check()
+    except InputError as error:
+        return f"on {platform.node()}, {error}"
+    return None
+
+
 def perform(work: Work, seat: Seat, action: Callable[[Any, Context, FileWatch], Any], *, last: bool) -> Outcome:
     """Run one piece of a job; the `last` one leaves the result on disk. Never raises a task's error."""
     if work.site.workspace_lock not in _checked:
@@ -107,9 +126,7 @@ def perform(work: Work, seat: Seat, action: Callable[[Any, Context, FileWatch], 
     try:
         with _logging_to(work.folder.log):
             try:
-                claim_packages()
-                for source in work.site.sources:
-                    sources.load(source, work.site.sources)
+                _load_code(work.site)
                 watch = FileWatch(files_of(task := unpack(work.task)))
                 context = Context(work.folder.root, gpu=seat.gpu, rank=seat.rank, workers=seat.workers, watch=watch)
                 try:

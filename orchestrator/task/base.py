@@ -28,6 +28,13 @@ class Derived:
     """Marks a parameter that has no default of its own, but that a validator fills in from the others."""
 
 
+@dataclass(frozen=True)
+class Formerly:
+    """Marks a default that was another in release 0.2. Keys leave that one out, so that its jobs keep their keys."""
+
+    value: Any
+
+
 def types_in(annotation: Any) -> Iterator[Any]:
     yield annotation
     for argument in get_args(annotation):
@@ -117,7 +124,25 @@ class BaseTask(Params):
             cls.__task__ = TaskInfo(name, version, tuple(tables), holds_model)
 
     def check(self) -> None:
-        """Raise `InputError` for what would fail later. Called before any job starts, if this one is to run."""
+        """Raise `InputError` for what would fail later. Called before any job starts, if this one is to run.
+
+        The files of an input can be read only if it `is_done`.
+        """
+
+    def node_checks(self) -> list[Callable[[], None]]:
+        """Functions that raise `InputError` where a machine lacks what the job needs. Each node calls them first."""
+        return []
+
+    def former_defaults(self) -> dict[str, Any]:
+        """By dotted name, the parameters that the plan leaves out and to which release 0.2 gave other values.
+
+        A step that was run then keeps those values, and so its work.
+        """
+        return {}
+
+    def flaw_in(self, result: Path) -> str | None:
+        """What is wrong with this job's result if a release before 0.3 made it. A flawed result is redone."""
+        return None
 
     def fetch(self) -> None:
         """Download all that the job will need, into the usual caches."""

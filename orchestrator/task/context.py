@@ -15,6 +15,7 @@ from orchestrator.storage import refresh, staged_file
 from orchestrator.tables import write_table
 from orchestrator.task.files import FileWatch
 from orchestrator.task.folder import JobFolder
+from orchestrator.task.gpu import gpus_are_logical, require_gpu
 from orchestrator.task.progress import ProgressWriter
 
 if TYPE_CHECKING:
@@ -42,13 +43,11 @@ class Context:
     @cached_property
     def device(self) -> str:
         """The torch device that the job was given."""
-        if self._gpu is None:
+        if self._gpu is None or gpus_are_logical():
             return "cpu"
         import torch
 
-        if not torch.cuda.is_available():
-            print("This job holds a GPU that torch cannot use, so it runs on the CPU.")
-            return "cpu"
+        require_gpu(self._gpu)
         torch.cuda.set_device(self._gpu)
         return f"cuda:{self._gpu}"
 

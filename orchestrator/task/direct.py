@@ -29,7 +29,8 @@ def run_task(task: Task | ShardedTask | TrainingTask, folder: Path, *, gpu: int 
     context = Context(job.root, gpu=gpu, watch=watch)
     for sentence in damage:
         context.note(sentence)
-    task.check()
+    for check in (task.check, *task.node_checks()):
+        check()
     if isinstance(task, ShardedTask):
         shards, runner = cut(task), ShardRunner()
         for shard in shards:

@@ -35,6 +35,11 @@ class Input:
     location: Path | None = None
 
     @property
+    def is_done(self) -> bool:
+        """Always while the job runs. In `check`, only if an earlier launch made the result."""
+        return self.location is not None
+
+    @property
     def folder(self) -> Path:
         """Its files. They exist while the job runs, not while the plan is checked."""
         if self.location is None:

@@ -15,11 +15,14 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from orchestrator.task.base import BaseTask, Unkeyed, types_in
+from orchestrator.task.base import BaseTask, Formerly, Unkeyed, types_in
 from orchestrator.task.files import File
 from orchestrator.task.inputs import Gathered, Input
 from orchestrator.task.memo import remember
 from orchestrator.task.registry import version_of
+
+FORMER_DEFAULTS = "keeps former defaults"
+"""Among a job's assumptions where its step does."""
 
 
 def digest(value: Any) -> str:
@@ -28,6 +31,11 @@ def digest(value: Any) -> str:
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
     return (each for each in types_in(annotation) if isinstance(each, type) and issubclass(each, BaseModel))
+
+
+def first_default(field: FieldInfo) -> Any:
+    former = [each.value for each in field.metadata if isinstance(each, Formerly)]
+    return former[0] if former else field.get_default(call_default_factory=True)
 
 
 def _is_tag(field: FieldInfo) -> bool:
@@ -114,8 +122,7 @@ class _Encoder:
         return encoded | ({"$class": model.__name__} if with_class and not tags else {})
 
     def _default(self, field: _KeyedField, path: str) -> str:
-        default = field.info.get_default(call_default_factory=True)
-        return field.spell(_Encoder(self._scope).encode(default, f"{path}.", field.is_union))
+        return field.spell(_Encoder(self._scope).encode(first_default(field.info), f"{path}.", field.is_union))
 
 
 def fingerprint(value: Any) -> str:

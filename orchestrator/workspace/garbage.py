@@ -105,7 +105,7 @@ def needs_of(launch: Launch, workspace: Workspace) -> tuple[set[str], str | None
         return launch.keys, "the workspace has moved since"
     try:
         with coming_from(Origin(Path(launch.folder or Path.cwd()))), remembering(workspace.memo()):
-            study = expand(read_plan(Path(launch.path), launch.overrides, launch.where))
+            study = expand(read_plan(Path(launch.path), launch.overrides, launch.where), workspace.has_former_defaults)
     except (InputError, JobError) as error:
         return launch.keys, str(error).removesuffix(".")
     return {*study.jobs, *(cell.key for cell in launch.cells)}, None

@@ -49,6 +49,10 @@ class JobStore:
         """The last result, whatever inputs it was made from and whatever became of its files."""
         return Manifest.read(self.root / "manifest.json")
 
+    def last_attempt(self) -> Attempt | None:
+        """That of the last result, or else the unfinished one."""
+        return manifest.attempt if (manifest := self.manifest()) else self.unfinished()
+
     def damage(self, manifest: Manifest, depth: Depth = "quick") -> str | None:
         """What is wrong with a result's files, if anything is."""
         folder = self.folder(manifest.attempt)

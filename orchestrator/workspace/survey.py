@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.plan.study import Job, Study
+from orchestrator.task.base import BaseTask
 from orchestrator.task.folder import JobFolder
+from orchestrator.task.packing import located
 from orchestrator.workspace.jobs import Depth, JobStore
 from orchestrator.workspace.records import Attempt, Manifest
 from orchestrator.workspace.workspace import Workspace
@@ -48,7 +50,7 @@ def standing_of(workspace: Workspace, job: Job, results: Mapping[str, Manifest],
     elif not result.attempt.is_at(inputs, job.identity.assumptions):
         problem = "a default, a file's ending or the order of its inputs changed"
     else:
-        problem = store.damage(result, depth)
+        problem = store.damage(result, depth) or _flaw(workspace, job, result, results)
     result = None if problem else result
     state: State
     if running and attempt:
@@ -60,6 +62,15 @@ def standing_of(workspace: Workspace, job: Job, results: Mapping[str, Manifest],
     else:
         state = "pending"
     return Standing(state, store, result, attempt, problem)
+
+
+def _flaw(workspace: Workspace, job: Job, result: Manifest, results: Mapping[str, Manifest]) -> str | None:
+    release = result.libraries.get("orchestrator", "")
+    if not release.startswith(("0.1.", "0.2.")) or type(job.task).flaw_in is BaseTask.flaw_in:
+        return None
+    task = located(job.task, lambda key: workspace.job(key).folder(results[key].attempt).output)
+    flaw = task.flaw_in(workspace.job(job.key).folder(result.attempt).output)
+    return flaw and f"release {release} {flaw}"
 
 
 def survey(study: Study, workspace: Workspace, depth: Depth = "quick") -> dict[str, Standing]:

@@ -12,7 +12,7 @@ from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Study
 from orchestrator.storage import locked, read_json, staged_file, staged_folder, write_json
 from orchestrator.task.files import File, copy_input, digest_of
-from orchestrator.task.keys import digest
+from orchestrator.task.keys import FORMER_DEFAULTS, digest
 from orchestrator.task.origin import origin
 from orchestrator.workspace.jobs import JobStore
 from orchestrator.workspace.records import FORMAT, Launch, LaunchedCell
@@ -71,6 +71,11 @@ class Workspace:
     def job(self, key: str) -> JobStore:
         return JobStore(self._jobs / key, self._locks / key)
 
+    def has_former_defaults(self, key: str) -> bool:
+        """Whether a release before 0.3 began this job, or a later one under the defaults of that time."""
+        attempt = self.job(key).last_attempt()
+        return attempt is not None and (not attempt.assumptions or FORMER_DEFAULTS in attempt.assumptions)
+
     def freeze(self, file: File) -> File:
         """A copy of an input that every node can read, and that later edits do not reach."""
         copy = self.files / file.digest / file.path.name
@@ -86,8 +91,7 @@ class Workspace:
         """Where its file is lost, the jobs' own records tell what their keys assumed."""
         if (memo := self._saved_memo()) is not None:
             return memo
-        stores = [self.job(path.name) for path in self._jobs.glob("*")]
-        attempts = [manifest.attempt if (manifest := each.manifest()) else each.unfinished() for each in stores]
+        attempts = [self.job(path.name).last_attempt() for path in self._jobs.glob("*")]
         return {question: answer for each in attempts if each for question, answer in each.assumptions.items()}
 
     def _saved_memo(self) -> dict[str, str] | None:

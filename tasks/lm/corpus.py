@@ -1,20 +1,25 @@
 """`lm.corpus`: text, as tokens that a training can map into memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
 
 from orchestrator import Context, File, FileOrFolder, InputError, Params, Task, Unkeyed
-from tasks.fields import Several, about, or_its_kind
+from tasks.fields import Seed, Several, about, or_its_kind
 from tasks.lm import wikitext
 from tasks.lm.generated import generated_lines
 from tasks.lm.hub import HubModel, find_model
-from tasks.readers.formats import json_lines, parquet_records
+from tasks.readers.formats import RECORD_FORMATS, records
+from tasks.readers.holdout import Amount, hold_out, is_amount
+from tasks.readers.table import column_name, read_rows
 from tasks.readers.text import composed, format_of, lines
 
 SPLITS = ("train", "valid", "test")
+DELIMITED = (".csv", ".tsv", ".xlsx")
+CHECKED_BYTES = 16 << 20
 BPE_SIZE = 8192
 SMALLEST_BPE = 257
 
@@ -60,11 +65,13 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
     path: FileOrFolder | None = None
     """For WikiText: a folder with its files, in place of the download."""
     train: Several[File] = []
-    """Your own text, in place of `source`: plain or gzip files, or Parquet or JSON Lines with a column `text`."""
-    valid: Several[File] = []
-    """Text to validate on. Without it a training has no best weights, only last ones."""
-    test: Several[File] = []
-    """Text for `lm.perplexity`."""
+    """Your own text, in place of `source`: text files, or tables with a column `text`."""
+    valid: Amount | Several[File] = []
+    """Text to validate on, or a count or share of `train`'s lines to hold out. Without it, `best` is `last`."""
+    test: Amount | Several[File] = []
+    """Text for `lm.perplexity`, or a count or share to hold out."""
+    seed: Seed = 0
+    """Decides what is held out."""
     tokenizer: Annotated[TokenizerChoice, or_its_kind(TokenizerChoice)] = TokenizerChoice()
     """How text is cut into tokens."""
     max_tokens: PositiveInt | None = None
@@ -76,6 +83,8 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
     def _one_origin(self) -> Self:
         if bool(self.source) == bool(self.train or self.valid or self.test):
             raise InputError("give either `source`, or files as `train`, `valid` and `test`.")
+        if self._holds_out() and not self.train:
+            raise InputError("a count or share is held out of this; add it.", field="train")
         if not self.source and not self.train and self.tokenizer.kind != "pretrained":
             raise InputError("a new tokenizer is fitted on this; add it, or name an existing tokenizer.", field="train")
         if self.path and self.source in (None, "generated"):
@@ -91,10 +100,23 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
             yield from generated_lines(split)
         elif self.source:
             for path in wikitext.files(self.source, split, self.path.path if self.path else None):
-                yield from _text_of(path)
+                yield from (line for text in _texts_in(path) for line in _lines_of(text))
+        elif not self._holds_out() or (split != "train" and not is_amount(getattr(self, split))):
+            yield from (line for text in _texts_of(getattr(self, split)) for line in _lines_of(text) if line)
         else:
-            for file in getattr(self, split):
-                yield from filter(None, _text_of(file.path))
+            valid, test = (each if isinstance(each, int | float) else 0 for each in (self.valid, self.test))
+            split_of = _held_out(tuple(self.train), valid or None, test or None, self.seed)
+            for text in _texts_of(self.train):
+                if split_of(text) == split:
+                    yield from filter(None, _lines_of(text))
+
+    def _holds_out(self) -> bool:
+        return is_amount(self.valid) or is_amount(self.test)
+
+    def flaw_in(self, result: Path) -> str | None:
+        files = [file for split in SPLITS if not is_amount(given := getattr(self, split)) for file in given]
+        tables = [file.path.name for file in files if format_of(file.path) in (*DELIMITED, ".json")]
+        return f"took {tables[0]} for plain text" if tables else None
 
     def fetch(self) -> None:
         if self.source and self.source != "generated" and not self.path:
@@ -104,6 +126,8 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
             self.tokenizer.name.folder(weights=False)
 
     def check(self) -> None:
+        if self._holds_out() and sum(file.path.stat().st_size for file in self.train) > CHECKED_BYTES:
+            return  # Finding the held-out lines takes a pass over all the text.
         for split in SPLITS:
             with about("path" if self.path else split):
                 if (self.path or getattr(self, split)) and not any(self.lines(split)):
@@ -115,16 +139,29 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
         write_corpus(self, context)
 
 
-def _text_of(path: Path) -> Iterator[str]:
-    if format_of(path) not in (".parquet", ".jsonl", ".ndjson"):
+@lru_cache(maxsize=1)
+def _held_out(train: tuple[File, ...], valid: Any, test: Any, seed: int) -> Callable[[str], str]:
+    return hold_out(_texts_of(train), valid, test, seed)
+
+
+def _texts_of(files: Iterable[File]) -> Iterator[str]:
+    return (text for file in files for text in _texts_in(file.path) if text.strip())
+
+
+def _texts_in(path: Path) -> Iterator[str]:
+    """A text file's lines, or the cells of a table's column `text`."""
+    if format_of(path) in DELIMITED:
+        yield from (row.cells["text"] for row in read_rows(path, ["text"]))
+    elif format_of(path) not in RECORD_FORMATS:
         yield from lines(path)
-        return
-    for number, record in enumerate(parquet_records(path), 1) if format_of(path) == ".parquet" else json_lines(path):
-        texts = (
-            [value for name, value in record.items() if name.strip().lower() == "text"]
-            if isinstance(record, dict)
-            else []
-        )
-        if len(texts) != 1 or not isinstance(texts[0], str | None):
-            raise InputError(f"{path}:{number}: no column text that holds text; the table needs one.")
-        yield from (line.rstrip() for line in composed(texts[0] or "").removesuffix("\n").split("\n"))
+    else:
+        for number, record in records(path):  # As they are, since WikiText's begin with a space.
+            cells = record.items() if isinstance(record, dict) else [("text", record)]
+            texts = [cell for name, cell in cells if column_name(name) == "text"]
+            if len(texts) != 1 or not isinstance(texts[0], str | None):
+                raise InputError(f"{path}:{number}: no column text that holds text; the table needs one.")
+            yield composed(texts[0] or "")
+
+
+def _lines_of(text: str) -> Iterator[str]:
+    return (line.rstrip() for line in text.removesuffix("\n").split("\n"))

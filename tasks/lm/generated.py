@@ -15,7 +15,7 @@ With that context the lists keep their places, and copying is learnt in seconds.
 
 
 def generated_lines(split: str) -> Iterator[str]:
-    generator, nouns = random.Random(split), [noun for nouns in read_pool("arbitrary", 1) for noun in nouns]
+    generator, nouns = random.Random(split), [noun.word for nouns in read_pool("arbitrary", 1) for noun in nouns]
     for _ in range(LINES[split]):
         listed = ", ".join(generator.sample(nouns, LIST_LENGTH))
         yield f"{PLAIN.preface} {listed}. {PLAIN.brief_prompt} {listed}."

@@ -1,10 +1,13 @@
 """Models on the Hugging Face hub, pinned to a commit."""
 
+import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orchestrator import FileOrFolder, InputError, JobError, Params, locate, remember
+from tasks.downloads import passing_trouble, trouble_of, with_retries
 
 DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
@@ -21,16 +24,17 @@ class HubModel(Params):
         from huggingface_hub import snapshot_download
 
         for pattern in WEIGHTS if weights else ["config.json"]:
+            wanted: Any = {
+                "revision": self.commit,
+                "allow_patterns": [*DESCRIPTIONS, pattern],
+                "ignore_patterns": "*/*",
+            }
             try:
-                folder = Path(
-                    snapshot_download(
-                        self.name, revision=self.commit, allow_patterns=[*DESCRIPTIONS, pattern], ignore_patterns="*/*"
-                    )
-                )
-            except OSError as error:
+                folder = Path(with_retries(partial(snapshot_download, self.name, **wanted)))
+            except Exception as error:  # Those of its HTTP and Xet clients have no common base.
                 raise JobError(
-                    f"cannot download {self.name} ({type(error).__name__}); "
-                    "run `orchestrator fetch` where there is internet, or give a folder."
+                    f"cannot download {self.name} ({trouble_of(error)}); "
+                    "run again, run `orchestrator fetch` where there is internet, or give a folder."
                 ) from error
             if any(folder.glob(pattern)):
                 return folder
@@ -49,7 +53,11 @@ def _commit(name: str, revision: str) -> str:
         raise InputError(f"the model {name} is gated; accept its terms on the hub and set HF_TOKEN.") from None
     except RevisionNotFoundError:
         raise InputError(f"the model {name} has no revision '{revision}'; name a branch, tag or commit.") from None
-    except (OSError, ValueError):
+    except Exception as error:
+        if trouble := passing_trouble(error):
+            raise JobError(
+                f"cannot look up the model {name} on the hub ({trouble}); try again, or give a folder."
+            ) from None
         at = "" if revision == "main" else f" at revision '{revision}'"
         raise InputError(
             f"unknown model '{name}'{at}: it is not a folder, not cached, and the hub does not give it; "
@@ -73,7 +81,16 @@ def find_model(given: Any, revision: str | None) -> HubModel | FileOrFolder:
     return FileOrFolder.of(given)
 
 
-def config_of(model: HubModel | FileOrFolder) -> Path:
+def config_of(model: HubModel | FileOrFolder) -> dict[str, Any] | None:
+    """Its config.json. None where that cannot be read on this machine."""
+    try:
+        config: dict[str, Any] = json.loads(_config_file(model).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return config | (config.get("text_config") or {})
+
+
+def _config_file(model: HubModel | FileOrFolder) -> Path:
     from huggingface_hub import hf_hub_download
 
     if isinstance(model, HubModel):

@@ -68,7 +68,16 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
 
         if is_lstm(model):
             return None
-        most = Vocabulary.of(model).context
+        return self._within(Vocabulary.of(model).context)
+
+    def check(self) -> None:
+        if (self.context or self.stride) and (sizes := self.sizes()).heads != 0:
+            self._within(sizes.context)
+
+    def flaw_in(self, result: Path) -> str | None:
+        return self.flaw_of_trees()
+
+    def _within(self, most: int | None) -> tuple[int, int]:
         length = self.context or min(most or LONGEST_WINDOW, LONGEST_WINDOW)
         stride = self.stride or max(1, length // 2)
         if length > (most or length):
@@ -139,7 +148,7 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
 
 
 def _power(bits: float) -> float:
-    return math.inf if bits > 1000 else 2**bits
+    return math.inf if bits >= 1024 else 2**bits
 
 
 @lru_cache(maxsize=1)

@@ -1,13 +1,21 @@
 """The parameters by which a task names the language model that it uses."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from orchestrator import FileOrFolder, Input, InputError, Params, Unkeyed
-from tasks.lm.hub import HubModel, find_model, folder_of
+from tasks.lm.hub import HubModel, config_of, find_model, folder_of
 from tasks.lm.train import Train
 from tasks.training.snapshots import Checkpoint, Snapshot, check_kept, choose
+
+
+class Sizes(NamedTuple):
+    """None for what is not known before the model is loaded."""
+
+    layers: int | None
+    heads: int | None
+    context: int | None
 
 
 class ModelChoice(Params):
@@ -49,6 +57,28 @@ class ModelChoice(Params):
             if isinstance(self.model, Input)
             else [Snapshot(folder_of(self.model), {})]
         )
+
+    def sizes(self) -> Sizes:
+        if isinstance(self.model, Input):
+            assert isinstance(self.model.params, Train)
+            model = self.model.params.model
+            return (
+                Sizes(model.layers, model.heads, model.context)
+                if model.kind == "gpt2"
+                else Sizes(model.layers, 0, None)
+            )
+        config = config_of(self.model) or {}
+        return Sizes(
+            config.get("num_hidden_layers") or config.get("n_layer"),
+            0 if config.get("model_type") == "awd-lstm" else config.get("num_attention_heads") or config.get("n_head"),
+            config.get("max_position_embeddings") or config.get("n_positions"),
+        )
+
+    def flaw_of_trees(self) -> str | None:
+        """Releases before 0.3 scored some models without a part of their attention."""
+        config = {} if isinstance(self.model, Input) else config_of(self.model) or {}
+        lacks = config.get("attn_logit_softcapping") or config.get("model_type") == "gpt_oss"
+        return "left out this model's soft cap or attention sinks" if lacks else None
 
     def describe_model(self) -> str:
         if isinstance(self.model, HubModel):

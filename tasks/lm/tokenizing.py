@@ -3,9 +3,11 @@
 import gzip
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +18,14 @@ from tasks.bpe import fit_bpe
 from tasks.lm.corpus import BPE_SIZE, SPLITS, Corpus
 from tasks.lm.hub import folder_of
 from tasks.lm.spacing import Spacing
-from tasks.lm.vocabulary import Vocabulary
+from tasks.lm.vocabulary import PIECE_CHARACTERS, Vocabulary
 
 END, UNKNOWN = "<eos>", "<unk>"
 CHARACTERS_AT_ONCE = 1 << 20
 SPACING_SAMPLE_LINES = 2000
+NOTED_OVERLAP = 0.01
+"""Headings and the like recur in any corpus."""
+_WORD_START = re.compile(r"(?<=\S) (?=\S)")
 
 
 def write_corpus(corpus: Corpus, context: Context) -> None:
@@ -30,7 +35,7 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
     vocabulary.save(context.folder / "tokenizer")
     (context.folder / "splits").mkdir()
     dtype = np.min_scalar_type(vocabulary.size - 1).newbyteorder("<")
-    summary = []
+    summary: list[dict[str, Any]] = []
     for split in filter(corpus.has, SPLITS):
         limit = corpus.max_tokens if split == "train" else None
         tokens = unknown = 0
@@ -52,7 +57,11 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
         )
         context.log({f"{split}_tokens": tokens})
     (context.folder / "splits" / "format.json").write_text(json.dumps({"dtype": dtype.str}), encoding="utf-8")
-    context.save("summary", summary)
+    repeated = _repeated_lines(corpus)
+    for split, (count, share) in repeated.items():
+        if share > NOTED_OVERLAP:
+            context.note(f"{count:,} {split} lines, {share:.0%} of that text, also occur in training.")
+    context.save("summary", [row | {"also_in_train": repeated.get(row["split"], [None])[0]} for row in summary])
 
 
 def read_tokens(corpus: Path, split: str) -> NDArray[np.integer]:
@@ -73,6 +82,32 @@ def chunks(lines: Iterable[str]) -> Iterator[list[str]]:
         yield chunk
 
 
+def _in_pieces(lines: Iterable[str]) -> Iterator[str]:
+    """Long lines cut before a word's space, where a new tokenizer cuts anyway."""
+    for line in lines:
+        start = 0
+        while len(line) - start > PIECE_CHARACTERS:
+            found = _WORD_START.search(line, start + PIECE_CHARACTERS // 2, start + PIECE_CHARACTERS)
+            end = found.start() if found else start + PIECE_CHARACTERS
+            yield line[start:end]
+            start = end
+        yield line[start:]
+
+
+def _repeated_lines(corpus: Corpus) -> dict[str, tuple[int, float]]:
+    """For each other split: how many of its lines also occur in training, and their share of its characters."""
+    held = {split: Counter(filter(None, corpus.lines(split))) for split in SPLITS[1:] if corpus.has(split)}
+    trained = corpus.lines("train") if held else ()
+    common = {line for line in trained if any(line in counts for counts in held.values())}
+    return {
+        split: (
+            sum(counts[line] for line in common),
+            sum(counts[line] * len(line) for line in common) / sum(len(line) for line in counts.elements()),
+        )
+        for split, counts in held.items()
+    }
+
+
 def _spacing_of(lines: Iterable[str]) -> Spacing:
     marks = [before for line in islice(lines, SPACING_SAMPLE_LINES) for before in re.findall(r"(.)[,.](?: |$)", line)]
     return "wikitext" if marks.count(" ") > len(marks) / 2 else "plain"
@@ -84,13 +119,13 @@ def _vocabulary(corpus: Corpus, spacing: Spacing) -> Vocabulary:
         existing = Vocabulary.of(folder_of(choice.name, weights=False))
         return Vocabulary(existing.tokenizer, existing.start, existing.unknown, existing.line_end, spacing, None)
     if choice.kind == "bpe":
-        tokenizer = fit_bpe(corpus.lines("train"), choice.size or BPE_SIZE, [END], prefix_space=False)
+        tokenizer = fit_bpe(_in_pieces(corpus.lines("train")), choice.size or BPE_SIZE, [END], prefix_space=False)
         return Vocabulary(tokenizer, 0, None, 0, spacing, None)
     tokenizer = Tokenizer(models.WordLevel(unk_token=UNKNOWN))
     words = pre_tokenizers.Split(Regex(r"\w+|[^\w\s]"), "removed", invert=True)
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit() if spacing == "wikitext" else words
     tokenizer.train_from_iterator(
-        corpus.lines("train"), trainers.WordLevelTrainer(vocab_size=1 << 31, show_progress=False)
+        _in_pieces(corpus.lines("train")), trainers.WordLevelTrainer(vocab_size=1 << 31, show_progress=False)
     )
     by_frequency = sorted(counted := tokenizer.get_vocab(), key=counted.__getitem__)
     entries = list(dict.fromkeys([END, UNKNOWN, *by_frequency]))[: choice.size]

@@ -1,10 +1,17 @@
 """`lm.train`: a transformer or an LSTM, trained on a corpus."""
 
-import json
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from orchestrator import Context, FileOrFolder, Input, InputError, Params, TrainingTask, Unkeyed, made_by
 from tasks.fields import Probability, about, check_heads, kind_alone
@@ -12,6 +19,7 @@ from tasks.lm.corpus import Corpus
 from tasks.lm.hub import HubModel, config_of, find_model
 from tasks.training.settings import Training
 
+FINE_TUNING_RATE = 2e-5
 _GPT2_NAMES = {"layers": "n_layer", "heads": "n_head", "width": "n_embd", "context": "n_positions"}
 
 
@@ -41,12 +49,10 @@ class Gpt2(Params):
             return given
         with about("pretrained"):
             model = find_model(given["pretrained"], given.get("revision"))
-        try:
-            config = json.loads(config_of(model).read_bytes())
-        except (OSError, ValueError):
+        if (config := config_of(model)) is None:
             raise InputError(
                 "its config.json cannot be read on this machine; make it available here.", field="pretrained"
-            ) from None
+            )
         if config.get("model_type") != "gpt2":
             raise InputError(
                 f"this is a {config.get('model_type')} model; name one with GPT-2's architecture.", field="pretrained"
@@ -113,6 +119,8 @@ class Train(Training, TrainingTask, name="lm.train", version=1, tables=["history
         BeforeValidator(_gpt2_by_default, json_schema_input_type=str | Gpt2 | AwdLstm),
     ] = Gpt2()
     """`kind: gpt2` or `kind: awd-lstm`, with its sizes."""
+    learning_rate: PositiveFloat = 3e-4
+    """Adam's rate at the end of the warm-up. For a pretrained model the default is 2e-5."""
 
     @model_validator(mode="after")
     def _corpus_fits(self) -> Self:
@@ -130,6 +138,25 @@ class Train(Training, TrainingTask, name="lm.train", version=1, tables=["history
                 field="model.pretrained",
             )
         return self
+
+    @model_validator(mode="after")
+    def _gentle_with_pretrained(self) -> Self:
+        """Set behind pydantic's back, so that they still count as not given."""
+        for name in self.former_defaults():
+            if name == "learning_rate":
+                vars(self)[name] = FINE_TUNING_RATE
+            else:
+                vars(self)["schedule"] = schedule = self.schedule.model_copy()
+                vars(schedule)["warmup"] = "auto"
+        return self
+
+    def former_defaults(self) -> dict[str, Any]:
+        given = {*self.model_fields_set, *(f"schedule.{name}" for name in self.schedule.model_fields_set)}
+        former = {"learning_rate": 3e-4, "schedule.warmup": 0} if self.starts_trained() else {}
+        return {name: value for name, value in former.items() if name not in given}
+
+    def starts_trained(self) -> bool:
+        return isinstance(self.model, Gpt2) and self.model.pretrained is not None
 
     def fetch(self) -> None:
         if isinstance(self.model, Gpt2) and isinstance(self.model.pretrained, HubModel):

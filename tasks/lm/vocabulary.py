@@ -1,6 +1,7 @@
 """A model's tokenizer, with what else decides how text reaches that model."""
 
 import json
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +14,7 @@ from orchestrator import InputError
 from tasks.lm.spacing import Spacing
 
 CONVENTIONS = "text_conventions.json"
+PIECE_CHARACTERS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,38 @@ class Vocabulary:
     def start_token(self) -> str:
         return str(self.tokenizer.id_to_token(self.start))
 
-    def encode_lines(self, lines: Sequence[str]) -> list[int]:
-        ending, ids = [] if self.line_end is None else [self.line_end], []
-        for encoding in self.tokenizer.encode_batch_fast(
-            [line if ending else line + "\n" for line in lines], add_special_tokens=False
-        ):
-            ids += encoding.ids + ending
+    def encode_lines(self, lines: Sequence[str]) -> Sequence[int]:
+        ending, ids = [] if self.line_end is None else [self.line_end], array("l")
+        pieces: list[tuple[str, list[int]]] = []
+        for line in lines:
+            *earlier, last = self._pieces(line if ending else line + "\n")
+            pieces += [*((piece, []) for piece in earlier), (last, ending)]
+        at_once = max(1, len(pieces) * 16 * PIECE_CHARACTERS // (sum(map(len, lines)) + 1))
+        for batch in (pieces[start : start + at_once] for start in range(0, len(pieces), at_once)):
+            encodings = self.tokenizer.encode_batch_fast([piece for piece, _ in batch], add_special_tokens=False)
+            for encoding, (_, after) in zip(encodings, batch, strict=True):
+                ids.extend(encoding.ids + after)
         return ids
+
+    def _pieces(self, line: str) -> list[str]:
+        """A tokenizer needs some 180 bytes for each character, so a long line is cut where that changes no token."""
+
+        def ids(start: int, end: int) -> list[int]:
+            return list(self.tokenizer.encode(line[start:end], add_special_tokens=False).ids)
+
+        pieces, start = [], 0
+        while len(line) - start > 2 * PIECE_CHARACTERS:
+            near = start + PIECE_CHARACTERS
+            places = sorted(range(near, near + 200), key=lambda at: line[at] != " ")
+            # Some tokenizers put a space before every text, so the cut may have to take the line's own.
+            cuts = ((at, after) for at in places for after in range(at, at + 1 + (line[at] == " ")))
+            whole = ids(near - 200, near + 400)
+            end, after = next(
+                (cut for cut in cuts if ids(near - 200, cut[0]) + ids(cut[1], near + 400) == whole), (near, near)
+            )
+            pieces.append(line[start:end])
+            start = after
+        return [*pieces, line[start:]]
 
     def save(self, folder: Path) -> None:
         """As files that `AutoTokenizer` loads too."""

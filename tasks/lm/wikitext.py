@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from orchestrator import InputError, JobError
+from tasks.downloads import trouble_of, with_retries
 
 REPOSITORY = "Salesforce/wikitext"
 REVISION = "b08601e04326c79dfdd32d625aee71d232d685c3"
@@ -26,9 +27,9 @@ def _download(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(REPOSITORY, name, repo_type="dataset", revision=REVISION))
-    except OSError as error:
+        return Path(with_retries(lambda: hf_hub_download(REPOSITORY, name, repo_type="dataset", revision=REVISION)))
+    except Exception as error:  # Those of its HTTP and Xet clients have no common base.
         raise JobError(
-            f"cannot download {name} from the data set {REPOSITORY} ({type(error).__name__}); "
+            f"cannot download {name} from the data set {REPOSITORY} ({trouble_of(error)}); "
             "get WikiText another way and give its folder as `path`."
         ) from None

@@ -8,13 +8,23 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from orchestrator import Context, Derived, Input, InputError, ShardedTask, made_by
+from orchestrator import Context, Derived, Formerly, Input, InputError, ShardedTask, made_by
 from tasks.fields import AtLeastOne, Seed
 from tasks.held import Held
 from tasks.mt.corpus import Corpus
-from tasks.mt.metrics import LABELS, Metric, fetch_wordnet, require_wordnet
+from tasks.mt.metrics import (
+    LABELS,
+    Metric,
+    Scorer,
+    Tokenization,
+    fetch_wordnet,
+    require_latin,
+    require_wordnet,
+    tokenization_for,
+)
+from tasks.mt.subwords import LONGEST_SENTENCE, Subwords, encode
 from tasks.mt.train import Train
 from tasks.training.snapshots import Checkpoint, check_kept, choose
 
@@ -31,14 +41,18 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
 
     model: Annotated[Input, made_by("mt.train")]
     """The training."""
-    checkpoint: Checkpoint = "last"
-    """last, best, all (the kept ones and the last), {epoch: N} or {step: N}."""
+    checkpoint: Annotated[Checkpoint, Formerly("last")] = "best"
+    """best, last, all (the kept ones and the last), {epoch: N} or {step: N}."""
     corpus: Annotated[Input, made_by("mt.corpus"), Derived]
     """By default the model's. Its text is cut by the model's own tokenizers."""
     split: Literal["train", "valid", "test"] = "valid"
     """The paper reports on the validation split."""
     metrics: AtLeastOne[Metric] = ["bleu", "chrf", "bleu_subword"]
     """bleu, chrf, bleu_subword (for comparison with the paper) and meteor (needs WordNet)."""
+    tokenize: Tokenization = "auto"
+    """sacreBLEU's tokenizer for `bleu`. By default 13a; zh for Chinese; char for other scripts without spaces."""
+    max_length: Annotated[int, Field(ge=3, le=LONGEST_SENTENCE)] = LONGEST_SENTENCE
+    """Score only the pairs with at most so many tokens on a side. The paper has 40."""
     ablation: Literal["hidden", "swapped", "off"] | None = None
     """Memory is written but its content hidden; it gets another sentence's tokens; or nothing is written."""
     beam: PositiveInt = 1
@@ -62,6 +76,8 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
             return given
         # Without memory there is nothing to ablate, and the cells of a baseline share one job.
         idle = not trained.memory.size and given.get("ablation") in ("hidden", "swapped", "off")
+        if given.get("checkpoint") is None and trained.validates_once():
+            given = given | {"checkpoint": "last"}
         return given | {"corpus": given.get("corpus") or trained.corpus} | ({"ablation": None} if idle else {})
 
     @model_validator(mode="after")
@@ -69,7 +85,9 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         check_kept(self.training, self.checkpoint)
         if isinstance(self.corpus.params, Corpus) and not self.corpus.params.has(self.split):
             raise InputError(
-                f"the corpus has no `{self.split}` pairs; add them, or choose another split.", field="split"
+                f"the corpus has no `{self.split}` pairs; add them, hold some out with `{self.split}: 0.05`, "
+                "or choose another split.",
+                field="split",
             )
         return self
 
@@ -79,15 +97,32 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         return self.model.params
 
     def check(self) -> None:
-        if "meteor" in self.metrics:
-            require_wordnet()
+        if "mecab" in self.tokenize:
+            Scorer("bleu", self.tokenize)
+        corpus = self.corpus.params
+        if "meteor" in self.metrics and isinstance(corpus, Corpus) and corpus.train:
+            require_latin(target for _, _, target in corpus.read()[self.split])
+
+    def node_checks(self) -> list[Callable[[], None]]:
+        return [require_wordnet] if "meteor" in self.metrics else []
+
+    def flaw_in(self, result: Path) -> str | None:
+        import pyarrow.parquet as pq
+
+        scored = pq.read_table(result / "translations.parquet", columns=["sentence", "reference"], partitioning=None)
+        references = scored["reference"].to_pylist()
+        if {"bleu", "meteor"} & {*self.metrics} and tokenization_for(references) != "13a":
+            return "scored text without spaces as if it had them"
+        dropped = self.corpus.table("dropped").to_pylist() if self.split != "test" else []
+        left_out = sum(row["split"] == self.split and row["reason"] == "too long" for row in dropped)
+        return f"left out the {left_out:,} longest pairs" if left_out else None
 
     def fetch(self) -> None:
         if "meteor" in self.metrics:
             fetch_wordnet()
 
     def pairs(self) -> pa.Table:
-        return _pairs(self.corpus.folder, self.split)
+        return _pairs(self.corpus.folder, self.split, self.max_length)
 
     def shards(self) -> list[Any]:
         """Sentences of like length go together."""
@@ -135,8 +170,20 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
 
 
 @lru_cache(maxsize=1)
-def _pairs(corpus: Path, split: str) -> pa.Table:
-    """Kept for the next shard, as the corpus's table holds the training pairs too."""
+def _pairs(corpus: Path, split: str, max_length: int) -> pa.Table:
+    """With those that were too long to train on. Kept for the next shard, as the corpus's tables hold all splits."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    return pq.read_table(corpus / "pairs.parquet", filters=[("split", "==", split)], partitioning=None)
+    kept, dropped = (
+        pq.read_table(corpus / f"{name}.parquet", filters=[("split", "==", split)], partitioning=None).to_pylist()
+        for name in ("pairs", "dropped")
+    )
+    rows, subwords = kept + [row for row in dropped if row["reason"] == "too long"], Subwords.load(corpus / "tokens")
+    if "line" in rows[0]:  # Corpora of release 0.2 lack it.
+        rows.sort(key=lambda row: row["line"])
+    sources, targets = (encode(getattr(subwords, side), [row[side] for row in rows]) for side in ("source", "target"))
+    rows = [row for row, *ids in zip(rows, sources, targets, strict=True) if max(map(len, ids)) <= max_length]
+    if not rows:
+        raise InputError(f"no {split} pair is within {max_length} tokens; raise `max_length`.")
+    return pa.table({side: [row[side] for row in rows] for side in ("source", "target")})

@@ -1,6 +1,10 @@
 """Scores translations against references, and tests the difference between two systems."""
 
-from collections.abc import Sequence
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,60 +14,99 @@ from orchestrator import InputError, JobError
 
 Metric = Literal["bleu", "chrf", "bleu_subword", "meteor"]
 LABELS = {"bleu": "BLEU", "chrf": "chrF", "bleu_subword": "BLEU over subwords", "meteor": "METEOR"}
+Tokenization = Literal["auto", "13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"]
 RESAMPLES = 1000
+_UNSPACED = ("HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 Statistics = NDArray[np.float64]
 """(sentences, counts). A corpus's score follows from the sum over its sentences."""
 
 
-def has_wordnet() -> bool:
+def _wordnet_problem() -> str | None:
+    """NLTK's own reason, such as a folder that others can write to, less its general advice."""
     from nltk.corpus import wordnet
 
     try:
         wordnet.ensure_loaded()
-    except LookupError:
-        return False
-    return True
+    except (LookupError, OSError, ValueError) as error:
+        text = " ".join(re.sub(r"\x1b\[\d+m|\*{3,}", "", str(error)).partition("Searched in")[0].split())
+        return re.sub(r"^Resource .* Attempted to load \S+", "", text).strip() or "not found"
+    return None
 
 
 def require_wordnet() -> None:
-    if not has_wordnet():
+    if problem := _wordnet_problem():
         raise InputError(
-            "METEOR needs WordNet; run `orchestrator fetch` on this plan, or set NLTK_DATA to a folder that has it.",
-            field="metrics",
+            f"METEOR needs WordNet (NLTK: {problem}); "
+            "run `orchestrator fetch` on this plan, or set NLTK_DATA to a folder that has it."
         )
 
 
 def fetch_wordnet() -> None:
     import nltk
 
-    if not has_wordnet() and not nltk.download("wordnet", quiet=True):
+    try:
+        if _wordnet_problem():
+            nltk.download("wordnet", quiet=True, raise_on_error=True, print_error_to=io.StringIO())
+    except (OSError, ValueError) as error:
         raise JobError(
-            "cannot download WordNet; get NLTK's wordnet.zip another way, put it in DIR/corpora and set NLTK_DATA=DIR."
+            f"cannot download WordNet (NLTK: {' '.join(str(error).split())}); "
+            "get NLTK's wordnet.zip another way, put it in DIR/corpora and set NLTK_DATA=DIR."
+        ) from None
+    require_wordnet()
+
+
+def _scripts(texts: Iterable[str]) -> dict[str, float]:
+    """Each script's share of the letters, by the first word of their names in Unicode."""
+    scripts: Counter[str] = Counter()
+    for letter, count in Counter("".join(texts)).items():
+        scripts[unicodedata.name(letter, "").partition(" ")[0]] += count * letter.isalpha()
+    return {script: count / max(scripts.total(), 1) for script, count in scripts.items()}
+
+
+def tokenization_for(references: Iterable[str]) -> str:
+    """As sacreBLEU chooses by language, but with char for Japanese and 13a for Korean, since MeCab is not installed."""
+    shares = _scripts(references)
+    unspaced = sum(shares.get(script, 0) for script in _UNSPACED)
+    if unspaced + shares.get("CJK", 0) < 0.3:
+        return "13a"
+    return "char" if unspaced > 0.05 else "zh"
+
+
+def require_latin(references: Iterable[str]) -> None:
+    shares = _scripts(references)
+    if any(shares.values()) and (script := max(shares, key=shares.__getitem__)) != "LATIN":
+        raise InputError(
+            f"METEOR matches English stems and synonyms, and the references are in the {script} script; use chrf.",
+            field="metrics",
         )
 
 
 class Scorer:
     """One metric. For `bleu_subword`, sentences are token ids with spaces between them."""
 
-    def __init__(self, metric: str) -> None:
+    def __init__(self, metric: str, tokenize: str = "13a") -> None:
         from sacrebleu.metrics.bleu import BLEU
         from sacrebleu.metrics.chrf import CHRF
 
-        # `force` only silences a warning that the text looks tokenised, which TED's is.
-        by_name = {
-            "bleu": BLEU(force=True),
-            "chrf": CHRF(),
-            "bleu_subword": BLEU(tokenize="none", smooth_method="none"),
-        }
         self._metric = metric
-        self._sacre: Any = by_name.get(metric)
+        self._sacre: Any = CHRF() if metric == "chrf" else None
+        if metric == "bleu_subword":
+            self._sacre = BLEU(tokenize="none", smooth_method="none")
+        elif metric == "bleu":
+            try:  # `force` only silences a warning that the text looks tokenised, which TED's is.
+                self._sacre = BLEU(force=True, tokenize=tokenize)
+            except RuntimeError:
+                raise InputError(
+                    f"{tokenize} needs more packages; install sacrebleu[{tokenize[:2]}].", field="tokenize"
+                ) from None
 
     def statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> Statistics:
         if self._sacre:
             return np.array(self._sacre._extract_corpus_statistics(hypotheses, [references]), dtype=np.float64)
         from nltk.translate.meteor_score import single_meteor_score
 
+        require_latin(references)
         require_wordnet()
         return np.array(
             [

@@ -88,9 +88,9 @@ def _dropped(evaluation: Evaluation) -> str:
         for each in evaluation.params.corpus.table("summary").to_pylist()
         if each["split"] == evaluation.params.split
     )
-    total = row["pairs"] + row["too_long"] + row["empty_side"]
-    text = f"They cover {row['pairs']:,} of {total:,} pairs; the rest were too long or had an empty side."
-    return text if total > row["pairs"] else ""
+    total: int = row["pairs"] + row["too_long"] + row["empty_side"]
+    scored: int = evaluation.summary["sentences"]
+    return f"They cover {scored:,} of {total:,} pairs; the rest were too long or had an empty side." * (total > scored)
 
 
 def _pivot(comparison: Comparison, rows: list[Row], name: str, text: Callable[[Row], str | None]) -> list[Row]:

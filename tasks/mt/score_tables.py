@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from models.translation.tokens import START
 from orchestrator import Context, stack
 from tasks.mt.evaluate import Evaluate
-from tasks.mt.metrics import Scorer
+from tasks.mt.metrics import Scorer, tokenization_for
 from tasks.mt.translations import COLUMNS
 from tasks.rows import Row, grouped
 from tasks.training.snapshots import choose
@@ -42,7 +42,8 @@ def memory_use(rows: list[Row], size: int) -> Row:
 def save_tables(task: Evaluate, table: pa.Table, context: Context) -> None:
     table = table.sort_by([("snapshot", "ascending"), ("sentence", "ascending")])
     snapshots = choose(task.model, task.checkpoint)
-    scorers = {metric: Scorer(metric) for metric in task.metrics}
+    tokenize = tokenization_for(table["reference"].to_pylist()) if task.tokenize == "auto" else task.tokenize
+    scorers = {metric: Scorer(metric, tokenize) for metric in task.metrics}
     summary, statistics = [], []
     for snapshot, (_, rows) in zip(snapshots, grouped(table.to_pylist(), ["snapshot"]), strict=True):
         counts = {metric: scorer.statistics(*_sentences(rows, metric)) for metric, scorer in scorers.items()}

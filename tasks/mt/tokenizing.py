@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from models.translation.tokens import SPECIALS
-from orchestrator import Context, InputError
+from orchestrator import Context, File, InputError
 from tasks.bpe import fit_bpe
 from tasks.mt.corpus import Corpus
 from tasks.mt.subwords import LONGEST_SENTENCE, Subwords, encode, tidy
@@ -31,7 +31,9 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
         )
     )
     subwords.save(context.folder / "tokens")
-    pairs, dropped, summary = [], [], []
+    if isinstance(corpus.train, File):
+        context.note("The first training pair is “{1}” → “{2}”.".format(*found["train"][0]))
+    pairs, dropped, summary, trained = [], [], [], {tidy(source) for _, source, _ in found["train"]}
     for split, read in found.items():
         limit = LONGEST_SENTENCE if split == "test" else corpus.max_length
         sources = encode(subwords.source, [pair[1] for pair in read])
@@ -44,7 +46,7 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
                 dropped.append({"split": split, "line": line, "reason": reason, "source": source, "target": target})
             else:
                 kept.append(ids)
-                pairs.append({"split": split, "source": source, "target": target})
+                pairs.append({"split": split, "source": source, "target": target, "line": line})
         if not kept:
             raise InputError(
                 f"no {split} pair has text on both sides within {limit} tokens; raise `max_length` or `vocabulary`."
@@ -53,6 +55,7 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
             pa.table(list(zip(*kept, strict=True)), ["source", "target"]),
             context.folder / "tokens" / f"{split}.parquet",
         )
+        overlap = None if split == "train" else sum(tidy(source) in trained for _, source, _ in read)
         summary.append(
             {
                 "split": split,
@@ -60,12 +63,19 @@ def write_corpus(corpus: Corpus, context: Context) -> None:
                 "too_long": reasons["too long"],
                 "empty_side": reasons["empty side"],
                 "target_tokens": sum(len(target) - 1 for _, target in kept),
+                "also_in_train": overlap,
             }
         )
         (context.note if reasons else print)(
             f"{split}: kept {len(kept):,} pairs; "
             f"dropped {reasons['too long']:,} of over {limit} tokens and {reasons['empty side']:,} with an empty side."
+            + " Evaluations still translate the long ones."
+            * (split == "valid" and reasons["too long"] > 0)
         )
+        if overlap:
+            context.note(
+                f"{split}: {overlap:,} of {len(read):,} sources also occur in training, which flatters scores."
+            )
         context.log({f"{split}_pairs": len(kept), f"{split}_dropped": reasons.total()})
     context.save("pairs", pairs)
     context.save("dropped", pa.Table.from_pylist(dropped, _DROPPED))

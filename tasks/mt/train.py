@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from orchestrator import Context, Input, InputError, Params, TrainingTask, made_by
+from orchestrator import Context, Formerly, Input, InputError, Params, TrainingTask, made_by
 from tasks.fields import Probability, check_heads, or_its_kind
 from tasks.mt.corpus import Corpus
 from tasks.training.settings import Schedule, ScheduleKind, Training
+
+PAPER_WARMUP = 4000
+PAPER_EPOCH_STEPS = 600
+"""Somewhat fewer than its smallest corpus has."""
 
 
 class Model(Params):
@@ -36,8 +40,8 @@ class Model(Params):
 class WarmedSchedule(Schedule):
     kind: ScheduleKind = "inverse-sqrt"
     """After the warm-up the rate falls with the root of the step, stays, falls to 0 along a cosine, or drops."""
-    warmup: NonNegativeInt = 4000
-    """Steps over which the rate rises to `learning_rate`."""
+    warmup: Annotated[NonNegativeInt | Literal["auto"], Formerly(PAPER_WARMUP)] = "auto"
+    """Steps in which the rate rises. `auto` is the paper's 4000 where an epoch has 600 steps, or else four epochs."""
 
 
 class WriteSchedule(Params):
@@ -80,8 +84,10 @@ class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history
     batch_size: PositiveInt = 64
     """Sentence pairs in a step, over all workers."""
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
-    """Adam's rate at the end of the warm-up. By default (width × warm-up) ** -0.5."""
-    schedule: Annotated[WarmedSchedule, or_its_kind(WarmedSchedule)] = WarmedSchedule()
+    """Adam's rate at the end of the warm-up. By default (width × warm-up) ** -0.5; less on a small corpus."""
+    schedule: Annotated[WarmedSchedule, or_its_kind(WarmedSchedule), Formerly(WarmedSchedule(warmup=PAPER_WARMUP))] = (
+        WarmedSchedule()
+    )
     """How the rate changes."""
     betas: Annotated[list[Probability], Field(min_length=2, max_length=2)] = [0.9, 0.98]
     """Adam's two decay rates."""
@@ -102,8 +108,20 @@ class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history
             )
         return self
 
-    def peak_rate(self) -> float:
-        return float(self.learning_rate or (self.model.width * self.schedule.warmup) ** -0.5)
+    def peak_rate(self, warmup: int) -> float:
+        if self.learning_rate:
+            return self.learning_rate
+        if self.schedule.warmup == "auto" and warmup < PAPER_WARMUP:  # Reached so early, the paper's is too high.
+            return float((self.model.width * PAPER_WARMUP) ** -0.5 / 2)
+        return float((self.model.width * warmup) ** -0.5)
+
+    def warmup_steps(self, epoch_steps: int) -> int:
+        if self.schedule.warmup != "auto":
+            return self.schedule.warmup
+        return PAPER_WARMUP if epoch_steps >= PAPER_EPOCH_STEPS else 4 * epoch_steps
+
+    def former_defaults(self) -> dict[str, Any]:
+        return {} if "warmup" in self.schedule.model_fields_set else {"schedule.warmup": PAPER_WARMUP}
 
     def has_same_objective(self, earlier: Self) -> bool:
         return self.memory == earlier.memory

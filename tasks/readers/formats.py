@@ -3,43 +3,56 @@
 import csv
 import io
 import json
-import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from orchestrator import InputError
-from tasks.readers.text import MAX_LINE_BYTES, raw_lines
+from tasks.readers.text import MAX_LINE_BYTES, format_of, raw_lines
 
 MAX_XLSX_BYTES = 2 << 30
+RECORD_FORMATS = (".parquet", ".jsonl", ".ndjson", ".json")
+"""Those whose tables cannot lack a header."""
 
 
-def split_cells(path: Path, lines: Sequence[str], separator: str, start: int = 0) -> list[tuple[int, list[str]]]:
-    """Each row's first line and cells. `start` is the number of lines that came before these."""
+class StrayQuote(InputError):
+    pass
+
+
+def _quoted_cells(path: Path, separator: str, start: int) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_LINE_BYTES)
     # A carriage return inside a line would end the row. NUL cannot occur in the text, so it stands in meanwhile.
-    guarded = [re.sub(r"\r(?!\n)", "\0", re.sub(r" +(?=\r?\n?$)", "", line)) for line in lines]
-    reader = csv.reader(guarded, delimiter=separator, strict=True, skipinitialspace=True)
-    rows, line = [], start + 1
+    guarded = (
+        line.rstrip("\r\n").rstrip(" ").replace("\r", "\0") + "\n" for line in islice(text_lines(path), start, None)
+    )
+    reader, line = csv.reader(guarded, delimiter=separator, strict=True, skipinitialspace=True), start + 1
     try:
         for cells in reader:
-            rows.append((line, [cell.replace("\0", "\r") for cell in cells]))
+            yield line, [cell.replace("\0", "\r") for cell in cells]
             line = start + reader.line_num + 1
-        if separator != "\t" or not any("\t" in cell for _, cells in rows for cell in cells):
-            return rows
     except csv.Error as error:
-        if separator != "\t":
-            raise InputError(
-                f"{path}:{line}: a stray quotation mark ({error}); double the ones inside a quoted cell."
-            ) from None
+        raise StrayQuote(
+            f"{path}:{line}: a stray quotation mark ({error}); double the ones inside a quoted cell."
+        ) from None
+
+
+def split_cells(path: Path, separator: str, start: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and cells, after the first `start` lines."""
+    with suppress(StrayQuote):
+        rows = _quoted_cells(path, separator, start)
+        if separator != "\t" or not any("\t" in cell for _, cells in rows for cell in cells):
+            return _quoted_cells(path, separator, start)
     # Tab-separated text is often written without any quoting, and then its quotation marks are just text.
-    return [(number, text.rstrip("\r\n").split("\t")) for number, text in enumerate(lines, start + 1)]
+    numbered = islice(enumerate(text_lines(path), 1), start, None)
+    return ((number, text.rstrip("\r\n").split("\t")) for number, text in numbered)
 
 
-def text_lines(path: Path) -> list[str]:
-    found = list(raw_lines(path))
-    return list(io.StringIO(found[0], newline=None)) if len(found) == 1 else found  # Old Macs end lines with CR alone.
+def text_lines(path: Path) -> Iterator[str]:
+    first = list(islice(lines := raw_lines(path), 2))
+    return io.StringIO(first[0], newline=None) if len(first) == 1 else chain(first, lines)  # Old Macs have CR alone.
 
 
 def sheets(path: Path) -> dict[str, list[tuple[int, list[str]]]]:
@@ -97,3 +110,27 @@ def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
                 yield from batch.to_pylist()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: not a readable Parquet file ({error}); write it again.") from None
+
+
+def records(path: Path) -> Iterator[tuple[int, Any]]:
+    """The records of Parquet or JSON, each with its line or number."""
+    if format_of(path) == ".parquet":
+        return enumerate(parquet_records(path), 1)
+    if is_json_lines(path):
+        return json_lines(path)
+    document = read_json(path)
+    if not isinstance(document, dict):
+        return enumerate(document if isinstance(document, list) else [document], 1)
+    # A data frame's columns, as lists or by row number.
+    columns = [list(each.values()) if isinstance(each, dict) and "0" in each else each for each in document.values()]
+    if all(isinstance(each, list) and len(each) == len(columns[0]) for each in columns):
+        return enumerate((dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)), 1)
+    return iter([(1, document)])
+
+
+def is_json_lines(path: Path) -> bool:
+    """Data sets often call them .json. Then the first line is a whole record, and another follows."""
+    if format_of(path) != ".json":
+        return format_of(path) in (".jsonl", ".ndjson")
+    first = [line.strip() for line in islice(filter(str.strip, raw_lines(path)), 2)]
+    return len(first) == 2 and first[0][0] + first[0][-1] + first[1][0] == "{}{"

@@ -1,16 +1,19 @@
 """Reads a table as people save it: finds its header, and gives its rows by column name."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from orchestrator import InputError
-from tasks.readers.formats import json_lines, parquet_records, read_json, sheets, split_cells, text_lines
+from orchestrator import InputError, as_text
+from tasks.readers.formats import RECORD_FORMATS, records, sheets, split_cells, text_lines
 from tasks.readers.text import composed, format_of
 
 SEPARATORS = ",;\t|"
+MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", ".")
+"""What stands for a missing value in a column of numbers."""
 HEADER_WITHIN = 50
 """How many lines may stand above the header."""
 
@@ -26,6 +29,8 @@ class Row:
 
     Text is stripped; nothing is ever read as a number, a date or a missing value.
     """
+    decimal: str = "."
+    """The decimal mark that its file may use beside the point."""
 
     @property
     def place(self) -> str:
@@ -36,25 +41,77 @@ class MissingColumns(InputError):
     pass
 
 
-def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
+def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
     """The rows that are not blank. The header is the first row that names all `required` columns."""
-    match format_of(path):
-        case ".parquet":
-            return _from_records(path, enumerate(parquet_records(path), 1), required)
-        case ".jsonl" | ".ndjson":
-            return _from_records(path, json_lines(path), required)
-        case ".json":
-            document = read_json(path)
-            return _from_records(path, enumerate(document if isinstance(document, list) else [document], 1), required)
-        case ".xlsx":
-            return _from_grid(path, sheet(path, required), required)
-        case ".xls" | ".ods" | ".numbers":
-            raise InputError(f"{path}: this format cannot be read; save it as .xlsx or .csv.")
-    return _from_grid(path, _delimited(path, required), required)
+    required = [column_name(name) for name in required]
+    if format_of(path) in RECORD_FORMATS:
+        return _from_records(path, required)
+    if _is_spreadsheet(path):
+        return rows_of(path, _sheet(path, required), required)
+    tried = []
+    for start, line in enumerate(islice(text_lines(path), HEADER_WITHIN)):
+        # A header of one column has no separator to go by.
+        for separator in sorted(SEPARATORS, key=lambda each: (each not in line, each != _usual_separator(path))):
+            tried.append([cell.strip().strip('"') for cell in line.split(separator)])
+            if _is_header(tried[-1], required):
+                return rows_of(path, split_cells(path, separator, start), required, decimal_mark(separator))
+    raise _missing(path, required, tried)
 
 
-def _name(cell: Any) -> str:
+def read_grid(path: Path) -> tuple[list[tuple[int, list[str]]], str]:
+    """Of a sheet or delimited text that may lack a header: the rows that are not blank, and the decimal mark."""
+    if _is_spreadsheet(path):
+        return list(_filled(_sheet(path))), "."
+    head = list(islice(text_lines(path), 200))
+    separator = max("\t;|,", key=lambda separator: sum(separator in line for line in head))
+    return list(_filled(split_cells(path, separator))), decimal_mark(separator)
+
+
+def decimal_mark(separator: str) -> str:
+    return "," if separator == ";" else "."
+
+
+def as_number(cell: Any, decimal: str = ".") -> int | float | None:
+    """None for what is no number. Leading zeros make a code, such as 007, and so do more digits than fit."""
+    text = str(cell).replace("−", "-").replace(decimal, ".")
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", text):
+        return int(text) if len(text) <= 18 else None
+    is_float = re.fullmatch(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?", text)
+    return float(text) if is_float else None
+
+
+def are_numbers(cells: Iterable[Any], decimal: str = ".") -> bool:
+    given = [cell for cell in cells if str(cell).lower() not in MISSING]
+    return bool(given) and all(as_number(cell, decimal) is not None for cell in given)
+
+
+def typed_column(rows: Sequence[Row], name: str) -> list[Any]:
+    """Numbers if all cells are numbers or missing, and else text."""
+    cells, decimal = [row.cells.get(name) for row in rows], rows[0].decimal
+    if not are_numbers(cells, decimal):
+        return [None if cell in (None, "") else as_text(cell) for cell in cells]
+    numbers = [as_number(cell, decimal) for cell in cells]
+    if any(isinstance(number, float) for number in numbers):
+        return [None if number is None else float(number) for number in numbers]
+    return numbers
+
+
+def column_name(cell: Any) -> str:
     return "" if cell is None else "_".join(str(cell).lower().split())
+
+
+def _is_spreadsheet(path: Path) -> bool:
+    if format_of(path) in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path}: this format cannot be read; save it as .xlsx or .csv.")
+    return format_of(path) == ".xlsx"
+
+
+def _usual_separator(path: Path) -> str:
+    return "\t" if format_of(path) == ".tsv" else ","
+
+
+def _filled(grid: Grid) -> Iterator[tuple[int, list[Any]]]:
+    return ((line, cells) for line, raw in grid if any(cells := [_clean(cell) for cell in raw]))
 
 
 def _clean(cell: Any) -> Any:
@@ -62,12 +119,12 @@ def _clean(cell: Any) -> Any:
 
 
 def _is_header(cells: Iterable[Any], required: Sequence[str]) -> bool:
-    return set(required) <= set(map(_name, cells))
+    return set(required) <= set(map(column_name, cells))
 
 
 def _missing(place: object, required: Sequence[str], candidates: Iterable[Iterable[Any]]) -> MissingColumns:
     nearest = max(
-        ([_name(cell) for cell in cells] for cells in candidates),
+        ([column_name(cell) for cell in cells] for cells in candidates),
         key=lambda names: len(set(required) & set(names)),
         default=[],
     )
@@ -75,8 +132,8 @@ def _missing(place: object, required: Sequence[str], candidates: Iterable[Iterab
     return MissingColumns(f"{place}: no column {lacking}; the table needs a header with {', '.join(required)}.")
 
 
-def _from_grid(path: Path, grid: Grid, required: Sequence[str]) -> list[Row]:
-    filled = ((line, cells) for line, raw in grid if any(cells := [_clean(cell) for cell in raw]))
+def rows_of(path: Path, grid: Grid, required: Sequence[str], decimal: str = ".") -> Iterator[Row]:
+    filled = _filled(grid)
     above = []
     for line, cells in islice(filled, HEADER_WITHIN):
         if _is_header(cells, required):
@@ -85,9 +142,8 @@ def _from_grid(path: Path, grid: Grid, required: Sequence[str]) -> list[Row]:
         above.append(cells)
     else:
         raise _missing(path, required, above)
-    rows = []
     for line, cells in filled:
-        if [_name(cell) for cell in cells] == header:  # Files joined end to end repeat their header.
+        if [column_name(cell) for cell in cells] == header:  # Files joined end to end repeat their header.
             continue
         if any(cells[len(header) :]):
             raise InputError(
@@ -103,39 +159,29 @@ def _from_grid(path: Path, grid: Grid, required: Sequence[str]) -> list[Row]:
                 f"{path}:{line}: a cell under no column name; "
                 "name the column, or put quotes around a cell that holds the separator."
             )
-        rows.append(Row(path, line, {name: cell for name, cell in zip(header, padded, strict=False) if name}))
-    return rows
+        yield Row(path, line, {name: cell for name, cell in zip(header, padded, strict=False) if name}, decimal)
 
 
 def _distinct(place: str, cells: Iterable[Any]) -> list[str]:
-    names = [_name(cell) for cell in cells]
+    names = [column_name(cell) for cell in cells]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise InputError(f"{place}: two columns are called '{twice}'; rename one.")
     return names
 
 
-def _from_records(path: Path, records: Iterable[tuple[int, Any]], required: Sequence[str]) -> list[Row]:
-    rows = []
-    for line, record in records:
+def _from_records(path: Path, required: Sequence[str]) -> Iterator[Row]:
+    for line, record in records(path):
         place = f"{path}:{line}"
+        if isinstance(record, dict) and not _is_header(record, required):  # They may be a level down.
+            nested = [(outer, inner) for outer, inner in record.items() if isinstance(inner, dict)]
+            record = {name: cell for _, inner in nested for name, cell in inner.items()} | record
+            record |= {f"{outer}.{name}": cell for outer, inner in nested for name, cell in inner.items()}
         if not isinstance(record, dict) or not _is_header(record, required):
             raise _missing(place, required, [record] if isinstance(record, dict) else [])
-        rows.append(Row(path, line, dict(zip(_distinct(place, record), map(_clean, record.values()), strict=True))))
-    return rows
+        yield Row(path, line, dict(zip(_distinct(place, record), map(_clean, record.values()), strict=True)))
 
 
-def _delimited(path: Path, required: Sequence[str]) -> Grid:
-    found = text_lines(path)
-    tried = []
-    for start, line in enumerate(found[:HEADER_WITHIN]):
-        for separator in SEPARATORS:
-            tried.append([cell.strip().strip('"') for cell in line.split(separator)])
-            if _is_header(tried[-1], required):
-                return split_cells(path, found[start:], separator, start)
-    raise _missing(path, required, tried)
-
-
-def sheet(path: Path, required: Sequence[str] = ()) -> list[tuple[int, list[str]]]:
+def _sheet(path: Path, required: Sequence[str] = ()) -> list[tuple[int, list[str]]]:
     """The cells, as text, of the one sheet that has the columns."""
     grids = sheets(path)
     fitting = [

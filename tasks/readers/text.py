@@ -1,20 +1,20 @@
-"""Reads UTF-8 text line by line, plain or gzip."""
+"""Reads UTF-8 text line by line, plain or compressed."""
 
-import gzip
 import unicodedata
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from orchestrator import InputError
 
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 MAX_LINE_BYTES = 16 << 20
 MAX_UNPACKED_BYTES = 256 << 30
 
 
 def format_of(path: Path) -> str:
-    """The file's ending in lower case, less any `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """The file's ending in lower case, less that of its compression."""
+    return Path(path.stem if path.suffix.lower() in COMPRESSED else path.name).suffix.lower()
 
 
 def composed(text: str) -> str:
@@ -22,11 +22,19 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def _opened(path: Path) -> Any:
+    if path.suffix.lower() not in COMPRESSED:
+        return path.open("rb")
+    import smart_open
+
+    return smart_open.open(path.absolute(), "rb", compression=path.suffix.lower())
+
+
 def raw_lines(path: Path) -> Iterator[str]:
     """The lines with their endings. Only a line feed ends a line, so a stray CR or U+2028 never adds one."""
     number = size = 0
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with _opened(path) as file:
             while line := file.readline(MAX_LINE_BYTES + 1):
                 number, size = number + 1, size + len(line)
                 if len(line) > MAX_LINE_BYTES:
@@ -40,8 +48,12 @@ def raw_lines(path: Path) -> Iterator[str]:
                 yield composed(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: not a whole gzip file ({error}); get it again, or drop .gz from its name.") from None
+    except Exception as error:  # Each compression has an error class of its own.
+        if isinstance(error, InputError | MemoryError) or getattr(error, "errno", None):
+            raise
+        raise InputError(
+            f"{path}: not a whole {path.suffix} file ({error}); get it again, or drop that ending from its name."
+        ) from None
 
 
 def lines(path: Path) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from tasks.training.team import Team
 from tasks.training.trainee import Batch, Trainee, seed_from
 
 LOG_EVERY = 10
+LARGEST_EXPONENT = math.log(sys.float_info.max)
 STATE = "state"
 
 
@@ -52,6 +54,7 @@ class _Loop:
         self._stepper = Stepper(trainee, settings, self._team)
         self._writes = context.rank == 0
         self._progress = Progress()
+        self._warmup = settings.warmup_steps(len(trainee.batches(0)))
         self._saved = self._logged = time.monotonic()
         self._tokens_logged = 0
         self._repeated: dict[tuple[str, int], float] = {}
@@ -74,6 +77,8 @@ class _Loop:
             self._context.log(_metrics(row), row["step"])
         if not checkpoint:
             self._say(f"{sum(parameter.numel() for parameter in self._trainee.network.parameters()):,} parameters.")
+            if settings.starts_trained() and not self._progress.history:
+                self._validate()
             self._keep_if_asked()
         progress, total = self._progress, self._total_steps()
         self._tokens_logged = progress.tokens
@@ -83,14 +88,15 @@ class _Loop:
                 self._step(batch, total, ends_epoch=batch is batches[-1])
                 if self._is_over():
                     break
-        if 0 < progress.step < settings.schedule.warmup / 2 and not settings.max_steps:
-            self._context.note(
-                f"It ended after {progress.step} steps, early in its `schedule.warmup` of {settings.schedule.warmup}."
-            )
+        if 0 < progress.step < self._warmup / 2 and not settings.max_steps:
+            self._context.note(f"It ended after {progress.step} steps, early in its warm-up of {self._warmup}.")
         if not progress.history:
             self._validate()
         self._keep_if_asked(last=True)
         self._checkpoint()  # From here on, a crash cannot need the weights that `finish` drops.
+        _require_no_worse(progress)
+        if progress.best_step == 0 < progress.step:
+            self._context.note("No step improved the validation loss, so `best` is the model that it started from.")
         steps, output = sorted(self._needed_steps()), self._context.folder
         lost = [self._writes and not _is_whole(weights_at(output, n), progress.snapshots.get(str(n))) for n in steps]
         agreed = self._team.total(torch.tensor(lost, dtype=torch.float64, device=self._team.device))
@@ -144,7 +150,7 @@ class _Loop:
     def _update(self, batch: Batch, total: int, *, ends_epoch: bool) -> tuple[Tensor, float]:
         """Returns this worker's nats and counts, and the learning rate."""
         progress, settings, step = self._progress, self._settings, self._progress.step + 1
-        rate = settings.peak_rate() * settings.schedule.scale(step, progress.epoch, total)
+        rate = settings.peak_rate(self._warmup) * settings.schedule.scale(step, progress.epoch, total, self._warmup)
         own = self._stepper.accumulate(batch, step)
         self._stepper.update(rate * batch.rate_scale)
         progress.step, progress.tokens = step, progress.tokens + batch.tokens
@@ -163,6 +169,10 @@ class _Loop:
         *sums, due, stop = self._team.total(torch.cat([own, own.new_tensor(decisions)])).tolist()
         _require_finite(sums[0], "loss", step)
 
+        loss = sums[0] / batch.tokens
+        if progress.first_loss is None:  # A training of release 0.2 has its history to go by.
+            progress.first_loss = next(filter(None, (row["train_loss"] for row in progress.history)), loss)
+        progress.recent_loss = 0.8 * (progress.recent_loss or loss) + 0.2 * loss
         progress.since_log = _added(progress.since_log, [batch.tokens, *sums])
         progress.since_validation = _added(progress.since_validation, [batch.tokens, *sums])
         self._context.progress(step, total)
@@ -170,6 +180,7 @@ class _Loop:
             self._log_curve(rate)
         if (step % settings.validate_every == 0 if settings.validate_every else ends_epoch) or self._is_over():
             self._validate()
+            _require_no_worse(progress, tolerance=10)  # Beyond recovery, so the remaining steps would be wasted.
         self._keep_if_asked()
         if (due or stop or ends_epoch) and not self._is_over():
             self._checkpoint()
@@ -198,7 +209,7 @@ class _Loop:
         if sums[0]:
             row |= self._figures(sums, "valid_")
             _require_finite(row["valid_loss"], "validation loss", progress.step)
-            row["valid_perplexity"] = math.exp(min(row["valid_loss"], 700))
+            row["valid_perplexity"] = math.exp(row["valid_loss"]) if row["valid_loss"] < LARGEST_EXPONENT else math.inf
             progress.misses += 1
             if progress.best_loss is None or row["valid_loss"] < progress.best_loss:
                 progress.best_loss, progress.best_step, progress.misses = row["valid_loss"], progress.step, 0
@@ -297,3 +308,19 @@ def _require_ahead(settings: Training, start: Progress) -> None:
 def _require_finite(value: float, name: str, step: int) -> None:
     if not math.isfinite(value):
         raise JobError(f"the {name} became {value} at step {step}; lower `learning_rate`, or add a warm-up or `clip`.")
+
+
+def _require_no_worse(progress: Progress, tolerance: float = 1) -> None:
+    """Overfitting can take the validation loss well beyond where it began, so that gets twice the room."""
+    if progress.first_loss is None:
+        return
+    limit = tolerance * (1.5 * progress.first_loss + 1)
+    for name, loss, most in [
+        ("loss", progress.recent_loss, limit),
+        ("validation loss", progress.history[-1].get("valid_loss"), 2 * limit),
+    ]:
+        if loss and loss > most:
+            raise JobError(
+                f"the training diverged: its {name} is {loss:.4g} at step {progress.step}, and the loss began at "
+                f"{progress.first_loss:.3g}; lower `learning_rate`, or add a warm-up or `clip`."
+            )

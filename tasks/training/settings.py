@@ -1,6 +1,7 @@
 """The parameters that every training has."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,14 +17,15 @@ from orchestrator import Input, InputError, Params, Unkeyed, fingerprint
 from tasks.fields import Probability, Seed, Several, or_its_kind
 
 ScheduleKind = Literal["constant", "inverse-sqrt", "cosine", "steps"]
+FORMER_LOSS_CAP = 87.3
 NOT_INHERITED = ("continue_from", "epochs", "max_steps", "keep")
 
 
 class Schedule(Params):
     kind: ScheduleKind = "constant"
     """After the warm-up the rate stays, falls with the root of the step, falls to 0 along a cosine, or drops."""
-    warmup: NonNegativeInt = 0
-    """Steps over which the rate rises to `learning_rate`."""
+    warmup: NonNegativeInt | Literal["auto"] = 0
+    """Steps in which the rate rises. A pretrained model has `auto`: a tenth of an epoch, up to 100."""
     epochs: Several[PositiveInt] = []
     """For `steps`: the rate drops once this many epochs are over."""
     factor: PositiveFloat = 0.1
@@ -35,15 +37,15 @@ class Schedule(Params):
             raise InputError("`epochs` goes with `kind: steps`, which needs it.")
         return self
 
-    def scale(self, step: int, epochs_over: int, total_steps: int) -> float:
+    def scale(self, step: int, epochs_over: int, total_steps: int, warmup: int) -> float:
         """The share of the learning rate that a step uses. Steps count from 1."""
-        if step < self.warmup:
-            return step / self.warmup
+        if step < warmup:
+            return step / warmup
         match self.kind:
             case "inverse-sqrt":
-                return math.sqrt(max(self.warmup, 1) / step)
+                return math.sqrt(max(warmup, 1) / step)
             case "cosine":
-                return (1 + math.cos(math.pi * (step - self.warmup) / (total_steps + 1 - self.warmup))) / 2
+                return (1 + math.cos(math.pi * (step - warmup) / (total_steps + 1 - warmup))) / 2
         return self.factor ** sum(epochs_over >= epoch for epoch in self.epochs)
 
 
@@ -144,7 +146,43 @@ class Training(Params):
             )
         return self
 
-    def peak_rate(self) -> float:
+    def check(self) -> None:
+        if not (self.continue_from and (earlier := self.earlier)):
+            return
+        if self.continue_from.is_done:
+            last = self.continue_from.table("history").to_pylist()[-1]
+            start, how = last["step"], "ended at"
+        elif earlier.patience:
+            return
+        else:
+            start, how = (
+                (earlier.epochs, "takes at least to") if earlier.max_steps is None else (earlier.max_steps, "runs to")
+            )
+        for name, step in [("max_steps", self.max_steps), *(("keep.steps", step) for step in self.keep.steps)]:
+            if step is not None and step < start:
+                raise InputError(f"this counts in total, and `continue_from` {how} step {start}; raise it.", field=name)
+
+    def flaw_in(self, result: Path) -> str | None:
+        import pyarrow.parquet as pq
+
+        last = pq.read_table(result / "history.parquet", partitioning=None).to_pylist()[-1]
+        diverged = max(last.get("train_loss") or 0, last.get("valid_loss") or 0) > FORMER_LOSS_CAP / 2
+        return "capped the loss of this training, which diverged" if diverged else None
+
+    def warmup_steps(self, epoch_steps: int) -> int:
+        return min(math.ceil(epoch_steps / 10), 100) if self.schedule.warmup == "auto" else self.schedule.warmup
+
+    def starts_trained(self) -> bool:
+        """Whether the model is validated before its first step, so that `best` can be the one that it started as."""
+        return False
+
+    def validates_once(self) -> bool:
+        """Whether the best weights are sure to be the last."""
+        steps = self.max_steps if self.max_steps is not None else math.inf
+        once = steps <= self.validate_every if self.validate_every else min(steps, self.epochs) <= 1
+        return once and not self.continue_from and not self.starts_trained()
+
+    def peak_rate(self, warmup: int) -> float:
         return self.learning_rate
 
     def has_same_objective(self, earlier: Self) -> bool:

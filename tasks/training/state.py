@@ -21,6 +21,9 @@ class Progress:
     since_log: list[float] = field(default_factory=list)
     """Summed tokens, nats and counts since the last point of the curve."""
     since_validation: list[float] = field(default_factory=list)
+    first_loss: float | None = None
+    recent_loss: float | None = None
+    """A moving average over about five steps."""
     best_loss: float | None = None
     best_step: int | None = None
     misses: int = 0

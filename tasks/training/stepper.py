@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from models.allocator import keep_freed_memory
+from models.precision import without_tf32
 from tasks.training.settings import Training
 from tasks.training.team import Team
 from tasks.training.trainee import Batch, Trainee, seed_from
@@ -54,6 +55,7 @@ class Stepper:
     def _no_sums(self) -> Tensor:
         return torch.zeros(1 + len(self._trainee.counts), dtype=torch.float64, device=self._team.device)
 
+    @without_tf32()
     def accumulate(self, batch: Batch, step: int) -> Tensor:
         """Leave the gradient of the batch's mean loss in the parameters. Returns this worker's nats and counts."""
         if not self._trainee.training:
@@ -82,6 +84,7 @@ class Stepper:
             dist.broadcast(buffer, 0)  # Only rank 0's are saved, so all go on from those.
 
     @torch.no_grad()
+    @without_tf32()
     def validate(self) -> list[float]:
         """The tokens, nats and counts of the validation data, over all workers."""
         self._trainee.eval()

@@ -1,19 +1,27 @@
 """`vignettes.build`: unites the crossings of one or more designs into a table of vignettes."""
 
+import hashlib
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
-from orchestrator import Context, File, InputError, Task, fingerprint
+from orchestrator import Context, File, InputError, Task, fingerprint, stack
 from tasks.rows import Row
-from tasks.vignettes.crossing import cross, in_order
+from tasks.vignettes.columns import FACTORS, TEXTS, UNITS, WORD_COLUMNS
+from tasks.vignettes.crossing import count_crossed, cross, in_order
 from tasks.vignettes.design import Design
-from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, read_pool
+from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, Noun, read_pool
 
 MOST_VIGNETTES = 2_000_000
+ROWS_AT_ONCE = 20_000
+Pools = dict[str, list[list[Noun]]]
 
 
-class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"]):
+class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes", "nouns"]):
     """Build vignettes: a list of nouns, some text, and a second list."""
 
     designs: list[Design] = []
@@ -57,34 +65,110 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
 
     def check(self) -> None:
         if not self._downloads():
-            self.vignettes()
+            pools = self._pools()
+            self._require_few_enough(pools)
+            for design in self._crossings():  # Lists and wordings are independent, so they need not be crossed.
+                first = {name: dict(islice(getattr(design, name).items(), 1)) for name in ("fillers", "frames")}
+                for part in (first | {"lengths": design.lengths[:1]}, {"sets": 1, "rotations": 1}):
+                    deque(_crossed(design.model_copy(update=part), pools), 0)
 
     def run(self, context: Context) -> None:
-        rows = self._unite(pools := self._pools())
+        import pyarrow as pa
+
+        pools = self._pools()
         for label, sets in pools.items():
             if any(isinstance(design.nouns.get(label), File) for design in self._crossings()):
+                carried = ", ".join(sets[0][0].columns)
                 context.note(
-                    f"'{label}' has {sum(map(len, sets))} nouns in {len(sets)} sets; the first is {', '.join(sets[0])}."
+                    f"'{label}' has {sum(map(len, sets))} nouns in {len(sets)} sets; "
+                    f"the first is {', '.join(noun.word for noun in sets[0])}."
+                    + f" Carried into `words`: {carried}."
+                    * bool(carried)
                 )
-        context.save("vignettes", rows)
-        context.log({"vignettes": len(rows)})
+        rows = self._united(pools)
+        table = pa.concat_tables(map(pa.Table.from_pylist, iter(lambda: list(islice(rows, ROWS_AT_ONCE)), [])))
+        context.save("vignettes", table)
+        context.log({"vignettes": table.num_rows})
+        if nouns := _noun_tables(pools):
+            context.save("nouns", stack(nouns))
 
-    def _pools(self) -> dict[str, list[list[str]]]:
+    def flaw_in(self, result: Path) -> str | None:
+        import pyarrow.parquet as pq
+
+        if not any(isinstance(pool, File) for design in self._crossings() for pool in design.nouns.values()):
+            return None
+        try:
+            if pq.read_table(result / "vignettes.parquet", partitioning=None).to_pylist() != self.vignettes():
+                return "misread the file of nouns"
+        except InputError as error:
+            return f"may have misread the file of nouns ({error})"
+        return "dropped the nouns' own columns" if _noun_tables(self._pools()) else None
+
+    def columns(self) -> list[str]:
+        return [*UNITS, *FACTORS, *TEXTS]
+
+    def levels(self) -> dict[str, list[Any]]:
+        """Of each factor, as far as the parameters tell."""
+        names = dict(zip(FACTORS, ("nouns", "set_sizes", "lengths", "fillers", "frames", "conditions"), strict=True))
+        return {
+            factor: list(dict.fromkeys(level for design in self._crossings() for level in getattr(design, name)))
+            for factor, name in names.items()
+        }
+
+    def _pools(self) -> Pools:
         designs = self._crossings()
         return {
-            label: read_pool(pool, max(size for each in designs if label in each.nouns for size in each.set_sizes))
-            for label, pool in {label: pool for design in designs for label, pool in design.nouns.items()}.items()
+            label: read_pool(
+                pool, max(size for each in designs if label in each.nouns for size in each.set_sizes), column
+            )
+            for label, (pool, column) in {
+                label: (pool, design.column) for design in designs for label, pool in design.nouns.items()
+            }.items()
         }
 
     def vignettes(self) -> list[Row]:
-        return self._unite(self._pools())
+        return list(self._united(self._pools()))
 
-    def _unite(self, pools: dict[str, list[list[str]]]) -> list[Row]:
-        distinct: dict[tuple[Any, ...], Row] = {}
+    def _require_few_enough(self, pools: Pools) -> None:
+        total = sum(
+            count_crossed(design, _words(pools[label])) for design in self._crossings() for label in design.nouns
+        )
+        if total > MOST_VIGNETTES:
+            raise InputError(
+                f"this gives {total:,} vignettes, of at most {MOST_VIGNETTES:,}; cross fewer factors, with `designs`."
+            )
+
+    def _united(self, pools: Pools) -> Iterator[Row]:
+        self._require_few_enough(pools)
+        seen: set[bytes] = set()
         for design in self._crossings():
-            for label in in_order(design.nouns, POOL_NAMES):
-                for row in cross(design, label, pools[label]):
-                    distinct.setdefault(tuple(row.values()), row)
-                    if len(distinct) > MOST_VIGNETTES:
-                        raise InputError(f"over {MOST_VIGNETTES:,} vignettes; cross fewer factors, with `designs`.")
-        return [{"item": item, **row} for item, row in enumerate(distinct.values())]
+            for row in _crossed(design, pools):
+                if (mark := hashlib.blake2b(repr(row).encode(), digest_size=12).digest()) not in seen:
+                    yield {"item": len(seen), **row}
+                    seen.add(mark)
+
+
+def _words(sets: list[list[Noun]]) -> list[list[str]]:
+    return [[noun.word for noun in nouns] for nouns in sets]
+
+
+def _crossed(design: Design, pools: Pools) -> Iterator[Row]:
+    for label in in_order(design.nouns, POOL_NAMES):
+        yield from cross(design, label, _words(pools[label]))
+
+
+def _noun_tables(pools: Pools) -> list[tuple[Row, Any]]:
+    """For each pool whose nouns have columns of their own, a table of those. Names that are taken get `noun_`."""
+    import pyarrow as pa
+
+    taken, tables = (*UNITS, *FACTORS, *WORD_COLUMNS, "step", "epoch", "label"), []
+    for label, sets in pools.items():
+        rows = [
+            {"noun_set": number, "word": noun.word}
+            | {f"noun_{name}" if name in taken else name: value for name, value in noun.columns.items()}
+            for number, nouns in enumerate(sets)
+            for noun in nouns
+            if noun.columns
+        ]
+        tables += [({"nouns": label}, pa.Table.from_pylist(rows))] if rows else []
+    return tables

@@ -1,9 +1,11 @@
 """Builds the report's tables and page from gathered scores."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from orchestrator import Context, Gathered, Input, InputError, as_text, stack
+from orchestrator import Context, File, Gathered, Input, InputError, as_text, fingerprint, stack
 from tasks.reporting.figures import draw
 from tasks.reporting.page import Section, write_page
 from tasks.reporting.replicates import coordinate_names
@@ -48,6 +50,9 @@ def write_report(report: Report, context: Context) -> None:
         intervals += f" {dropped} items are left out for every model, since one lacks a noun or skipped them."
     if unused := sum(not any(matches(row, entry.where) for row in summary) for entry in report.published):
         intervals += f" {unused} of the plan's {len(report.published)} published entries match no row here."
+    for names in _identical_weights(report):
+        context.note(warning := f"These gave the same surprisal throughout, so their weights are identical: {names}.")
+        intervals += f" {warning}"
     wanted = charts(comparison, report.figures)
     constant = {name: summary[0][name] for name in [*models, *factors] if name not in varying(summary, [name])}
     sections = [
@@ -103,6 +108,22 @@ def _common_items(report: Report) -> tuple[pa.Table, pa.Table, int]:
     if not (items := kept("items")).num_rows:
         raise InputError("no vignette was scored by all of the models; choose nouns that they all know.")
     return items, kept("words"), len(lacking)
+
+
+def _identical_weights(report: Report) -> list[str]:
+    """Groups of cells that name different models and yet agree on every item, as a hub's mislabelled revisions do."""
+    groups: dict[str, list[tuple[NDArray[np.float64], dict[str, str]]]] = {}
+    for cell, where, score in zip(report.scores, report.scores.coordinates(), _scores(report), strict=True):
+        items = cell.table("items")
+        bits = np.array([items[name].to_pylist() for name in ("first_surprisal", "second_surprisal")], dtype=float)
+        alike = groups.setdefault(fingerprint([score.vignettes, score.where, score.ablation, bits.shape]), [])
+        if not (found := [names for other, names in alike if np.allclose(bits, other, 0, 1e-3, equal_nan=True)]):
+            alike.append((bits, {}))
+            found = [alike[-1][1]]
+        model = [score.model.path if isinstance(score.model, File) else score.model, score.revision, score.checkpoint]
+        if not (score.ablation and score.ablation.kind == "random-weights") and np.isfinite(bits).any():
+            found[0].setdefault(fingerprint(model), describe(where))
+    return ["; ".join(names.values()) for alike in groups.values() for _, names in alike if len(names) > 1]
 
 
 def _perplexities(cells: Gathered, over: list[str]) -> list[Row]:

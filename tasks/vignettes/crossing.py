@@ -1,8 +1,9 @@
 """Crosses a design's factors into vignettes, for one pool of nouns."""
 
 import itertools
+import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any, get_args
 
 from orchestrator import InputError
@@ -87,3 +88,10 @@ def _second(
             if not taken & {noun.casefold() for noun in candidate}:
                 return candidate
     return None
+
+
+def count_crossed(design: Design, sets: list[list[str]]) -> int:
+    """How many vignettes `cross` gives."""
+    factors: tuple[Sized, ...] = (design.set_sizes, design.conditions, design.lengths, design.fillers, design.frames)
+    lists = sum(min(design.rotations or len(nouns), len(nouns)) for nouns in sets[: design.sets])
+    return lists * math.prod(map(len, factors))

@@ -44,6 +44,8 @@ class Design(Params):
         "arbitrary": "arbitrary"
     }
     """Pools: arbitrary, semantic, paper-arbitrary, paper-semantic, a file, or a list of sets."""
+    column: str | None = None
+    """In a table of nouns, the column that holds them, if it is not called noun or word."""
     set_sizes: AtLeastOne[Annotated[int, Field(ge=2)]] = [10]
     """Nouns in a list."""
     conditions: AtLeastOne[Literal["repeat", "permute", "novel"]] = ["repeat", "permute", "novel"]

@@ -1,14 +1,16 @@
 """`vignettes.load`: takes vignettes from a user's table."""
 
-import json
 import re
+from pathlib import Path
 from typing import Any
 
-from orchestrator import Context, File, InputError, Task
+from orchestrator import Context, File, InputError, Task, as_text
 from tasks.fields import about
-from tasks.readers.table import read_rows
-from tasks.rows import Row
-from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, WORD_COLUMNS, split_nouns
+from tasks.readers.table import Row as TableRow
+from tasks.readers.table import read_rows, typed_column
+from tasks.rows import Row, levels
+from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, UNITS, WORD_COLUMNS, split_nouns
+from tasks.vignettes.nouns import without_marks
 
 
 class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
@@ -29,15 +31,31 @@ class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
         context.save("vignettes", rows)
         context.log({"vignettes": len(rows)})
 
+    def flaw_in(self, result: Path) -> str | None:
+        import pyarrow.parquet as pq
+
+        try:
+            same = pq.read_table(result / "vignettes.parquet", partitioning=None).to_pylist() == self.vignettes()
+        except InputError as error:
+            return f"may have misread the table ({error})"
+        return None if same else "misread the table"
+
+    def columns(self) -> list[str]:
+        return list(self.vignettes()[0])
+
+    def levels(self) -> dict[str, list[Any]]:
+        rows = self.vignettes()
+        return {name: levels(rows, name) for name in rows[0]}
+
     def vignettes(self) -> list[Row]:
-        found = read_rows(self.path.path, TEXTS)
+        found = list(read_rows(self.path.path, TEXTS))
         if not found:
             raise InputError(f"{self.path.path}: the table has no rows; add vignettes below the header.")
         names = [name for name in dict.fromkeys(name for row in found for name in row.cells) if name not in TEXTS]
         if taken := next((name for name in names if name in (*WORD_COLUMNS, *ITEM_COLUMNS, *SUMMARY_COLUMNS)), None):
             raise InputError(f"{self.path.path}: the scores have a column '{taken}' of their own; rename yours.")
         columns = {"item": list(range(len(found)))} | {
-            name: _typed([row.cells.get(name) for row in found]) for name in names
+            name: (_labels if name in UNITS else typed_column)(found, name) for name in names
         }
         rows = []
         places: dict[Any, str] = {}
@@ -62,24 +80,24 @@ def _text(cell: Any, column: str, place: str) -> str:
     nouns = [] if cell is None or isinstance(cell, dict) else split_nouns(cell)
     if not nouns or any("," in noun for noun in nouns):
         raise InputError(f"{place}: {column} is not a list of nouns; write them with commas between them.")
-    if len(nouns) == 1 and ";" in nouns[0]:
-        raise InputError(f"{place}: {column} has semicolons and no commas; separate the nouns with commas.")
-    return ", ".join(nouns)
+    if isinstance(cell, list):
+        return ", ".join(nouns)
+    if len(nouns) == 1 and (mark := re.search(r"[;|、， ]", nouns[0])):
+        raise InputError(
+            f"{place}: {column} has {'spaces' if mark[0] == ' ' else mark[0]} and no commas, so '{nouns[0]}' would be "
+            "one noun; separate the nouns with commas."
+        )
+    if re.search(r"(^| )(and|or) ", nouns[-1]) and (
+        nouns[-1].startswith(("and ", "or ")) or " " not in "".join(nouns[:-1])
+    ):
+        raise InputError(f"{place}: '{nouns[-1]}' would be one noun of {column}; separate the nouns by commas alone.")
+    if nouns[0].startswith("[") and nouns[-1].endswith("]"):  # A list as pandas writes one into a cell.
+        nouns = [noun.strip("[]").strip("'\"") for noun in nouns]
+    return ", ".join(map(without_marks, nouns))
 
 
-def _typed(cells: list[Any]) -> list[Any]:
-    """A column is numeric only if all its cells are numbers that spell back as written: `007` is a word."""
-    texts = [
-        None
-        if cell in (None, "")
-        else json.dumps(cell, ensure_ascii=False)
-        if isinstance(cell, list | dict | bool)
-        else str(cell)
-        for cell in cells
-    ]
-    filled = [text for text in texts if text is not None]
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in filled):
-        return [None if text is None else int(text) for text in texts]
-    if all(re.fullmatch(r"-?(0|[1-9][0-9]{0,7})(\.(0|[0-9]{0,7}[1-9]))?", text) for text in filled):
-        return [None if text is None else float(text) for text in texts]
-    return texts
+def _labels(rows: list[TableRow], name: str) -> list[Any]:
+    """As numbers only where that tells the same ones apart: the items 1.1 and 1.10 differ."""
+    typed, texts = typed_column(rows, name), [row.cells.get(name) for row in rows]
+    texts = [None if text in (None, "") else as_text(text) for text in texts]
+    return typed if len(set(typed)) == len(set(texts)) and typed.count(None) == texts.count(None) else texts

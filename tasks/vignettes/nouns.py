@@ -1,14 +1,28 @@
 """Pools of noun sets: the project's own, the paper's, and a user's."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from orchestrator import File, InputError
+from orchestrator import File, InputError, suggest
 from tasks.downloads import Download
-from tasks.readers.formats import read_json, split_cells, text_lines
-from tasks.readers.table import MissingColumns, read_rows, sheet
+from tasks.readers.formats import RECORD_FORMATS, is_json_lines, read_json
+from tasks.readers.table import (
+    MISSING,
+    MissingColumns,
+    Row,
+    are_numbers,
+    as_number,
+    column_name,
+    read_grid,
+    read_rows,
+    rows_of,
+    typed_column,
+)
 from tasks.readers.text import composed, format_of
 
 MATERIALS = Path(__file__).parent / "materials"
@@ -28,101 +42,180 @@ PAPER_LISTS = {
         ),
     ]
 }
-_NOUN_COLUMNS = ("noun", "nouns", "word", "words")
-_SET_COLUMNS = ("set", "noun_set", "category")
-_ALWAYS_NAMED = (".parquet", ".jsonl", ".ndjson", ".json")
-"""The formats whose tables cannot lack a header."""
+_SURE_HEADERS = ("noun", "nouns")
+_HEADERS = (*_SURE_HEADERS, "word", "words", "stimulus", "stimuli", "item", "items")
+"""By preference. The later ones are likely nouns too."""
+_SET_COLUMNS = ("set", "noun_set")
+_MOST_TITLE_LINES = 5
+_MARK = re.compile(r"^(?:[-*•–—·]\s+|\(?\d+[.)](?!\d|$)\s*)|\s+#.*$")
+_INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]|^[\u200c\u200d]|[\u200c\u200d]$")
+
+Grid = list[tuple[int, list[str]]]
 
 
-def read_pool(pool: Pool, set_size: int) -> list[list[str]]:
+@dataclass(frozen=True)
+class Noun:
+    word: str
+    columns: dict[str, Any] = field(default_factory=dict)
+    """Its other cells, where it comes from a table."""
+
+
+def read_pool(pool: Pool, set_size: int, column: str | None = None) -> list[list[Noun]]:
     """A pool's sets. A flat list of nouns is cut, in order, into as many sets of at least `set_size` as it gives."""
     if isinstance(pool, list):
-        sets = [_tidy(nouns, "`nouns`") for nouns in pool]
+        sets = [_nouns(nouns, "`nouns`") for nouns in pool]
     elif isinstance(pool, File):
-        sets = _read(pool.path)
+        sets = _read(pool.path, column and column_name(column))
     else:
-        sets = _read(PAPER_LISTS[pool].fetch() if pool in PAPER_LISTS else MATERIALS / f"{pool}.txt")
+        sets = _read(PAPER_LISTS[pool].fetch() if pool in PAPER_LISTS else MATERIALS / f"{pool}.txt", None)
     if sets and all(len(nouns) == 1 for nouns in sets):
         flat, count = [nouns[0] for nouns in sets], max(1, len(sets) // set_size)
         return [flat[start:end] for start, end in pairwise(len(flat) * number // count for number in range(count + 1))]
     return sets
 
 
-def _tidy(cells: Any, place: str) -> list[str]:
-    nouns = [composed(" ".join(str(cell).split())) for cell in cells if cell is not None and str(cell).strip()]
-    if spoilt := next((noun for noun in nouns if "," in noun), None):
+def without_marks(text: str) -> str:
+    """A noun less what is typed around it: a bullet or number, invisible characters, a closing period."""
+    word = _MARK.sub("", " ".join(_INVISIBLE.sub("", text).split()))
+    return word.removesuffix(".") if word.count(".") == 1 and len(word) > 1 else word
+
+
+def _nouns(cells: Iterable[Any], place: str, columns: dict[str, Any] | None = None) -> list[Noun]:
+    words = [composed(" ".join(str(cell).split())) for cell in cells if cell is not None and str(cell).strip()]
+    if spoilt := next((word for word in words if "," in word), None):
         raise InputError(f"{place}: the noun '{spoilt}' holds a comma, which is what separates nouns; remove it.")
-    return nouns
+    return [Noun(word, columns or {}) for word in words]
 
 
-def _read(path: Path) -> list[list[str]]:
-    if format_of(path) == ".json" and (sets := _json_sets(path)) is not None:
-        return sets
-    for column in _NOUN_COLUMNS:
-        try:
-            rows = read_rows(path, [column])
-        except MissingColumns:
-            continue
-        by = next((name for name in _SET_COLUMNS if rows and name in rows[0].cells), None)
-        if by is None and not _has_header(path, column):
-            break
-        named: dict[Any, list[str]] = {}
-        for row in rows:
-            if by and row.cells.get(by) in (None, ""):
-                raise InputError(f"{row.place}: the column '{by}' is empty; fill it in on every row.")
-            named.setdefault(row.cells[by] if by else row.place, []).extend(
-                _tidy(str(row.cells[column]).split(","), row.place)
-            )
-        return [nouns for nouns in named.values() if nouns]
-    return _without_header(path)
+def _read(path: Path, column: str | None) -> list[list[Noun]]:
+    """A file with a header is a table. In any other, all cells are nouns, and what puts that in doubt is refused."""
+    if format_of(path) in RECORD_FORMATS:
+        if format_of(path) == ".json" and not (column or is_json_lines(path)) and (sets := _json_sets(path)):
+            return sets
+        for name in [column] if column else _HEADERS:
+            with suppress(MissingColumns):
+                return _from_table(list(read_rows(path, [name])), name)
+        raise InputError(f"{path}: no column {column or 'noun'}; name the one that holds the nouns as `column`.")
+    grid, decimal = read_grid(path)
+    grid = [(line, cells) for line, cells in grid if cells[0][:1] != "#" or (cells[0] == "#" and cells[1:])]
+    if grid and (header := _header(path, grid, column, decimal)):
+        return _from_table(list(rows_of(path, grid[header[0] :], [header[1]], decimal)), header[1])
+    return _without_header(path, grid, decimal)
 
 
-def _grid(path: Path) -> list[tuple[int, list[str]]]:
-    if format_of(path) in _ALWAYS_NAMED:
-        raise InputError(f"{path}: no column noun; the table needs one, and may have a column set.")
-    if format_of(path) == ".xlsx":
-        grid = sheet(path)
-    else:
-        lines = text_lines(path)
-        grid = split_cells(path, lines, max(",;\t", key=lambda separator: sum(line.count(separator) for line in lines)))
-    return [(line, cells) for line, cells in grid if any(cell.strip() for cell in cells)]
+def _numeric_columns(grid: Grid, decimal: str) -> list[bool]:
+    columns = zip_longest(*(cells for _, cells in grid), fillvalue="")
+    return [are_numbers(column, decimal) and 2 * column.count("") <= len(column) for column in columns]
 
 
-def _has_header(path: Path, column: str) -> bool:
-    """`word` is itself a likely noun, so it names a column only where nothing else would make sense."""
-    if column.startswith("noun") or format_of(path) in _ALWAYS_NAMED:
-        return True
-    grid = _grid(path)
-    rows = [[cell.strip().lower() for cell in cells if cell.strip()] for _, cells in grid]
-    at = next((index for index, cells in enumerate(rows) if column in cells), 0)
-    if len(rows[at]) == 1:
-        return at == 0
-    if any(len(cells) > 1 for cells in rows[:at]):
-        return False
-    if all(any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells) for cells in rows[at + 1 :]):
-        return True
-    raise InputError(
-        f"{path}:{grid[at][0]}: '{column}' could be a noun or a column's name; "
-        "call the column noun, or move this set further down."
+def _header(path: Path, grid: Grid, column: str | None, decimal: str) -> tuple[int, str] | None:
+    """The header's row and the nouns' column. A header names that column, or stands as text above numbers."""
+    names = [[column_name(cell) for cell in cells] for _, cells in grid[: _MOST_TITLE_LINES + 1]]
+    top = next((at for at, row in enumerate(names) if len(row) > 1 and any(row[1:])), 0)
+    numeric = _numeric_columns(grid[top + 1 :], decimal)
+    below = [name for name, is_numeric in zip(names[top], numeric, strict=False) if is_numeric]
+    above_numbers = any(as_number(name, decimal) is None and name not in MISSING[1:] for name in below)
+    named = next((name for name in ([column] if column else _HEADERS) if name in names[top]), None)
+    is_sure = column or named in _SURE_HEADERS or {*_SET_COLUMNS, "category"} & {*names[top]}
+    if named and named not in below and (is_sure or above_numbers or sum(map(bool, names[top])) == 1):
+        return top, named
+    for name in [column] if column else _SURE_HEADERS:
+        if found := [at for at, row in enumerate(names) if name in row]:
+            return found[0], name
+    place = f"{path}:{grid[top][0]}"
+    if column:
+        raise InputError(f"{place}: no column {column}; {suggest(column, filter(None, names[top]))}")
+    texts = [name for name in names[top] if name and name not in (*below, *_SET_COLUMNS)]
+    if above_numbers and len(texts) == 1:
+        return top, texts[0]
+    if above_numbers:
+        raise InputError(f"{place}: it is unclear which column holds the nouns; call it noun, or name it as `column`.")
+    if named:
+        raise InputError(
+            f"{place}: '{named}' could be a noun or a column's name; call the column noun, or move this set down."
+        )
+    return None
+
+
+def _from_table(rows: list[Row], column: str) -> list[list[Noun]]:
+    names = list(dict.fromkeys(name for row in rows for name in row.cells))
+    by = next((name for name in _SET_COLUMNS if name in names), None)
+    others = {name: typed_column(rows, name) for name in names if name not in (column, by)}
+    sets: dict[Any, list[Noun]] = {}
+    for index, row in enumerate(rows):
+        if by and row.cells.get(by) in (None, ""):
+            raise InputError(f"{row.place}: the column '{by}' is empty; fill it in on every row.")
+        cell, columns = row.cells[column], {name: values[index] for name, values in others.items()}
+        words = cell if isinstance(cell, list) else [] if cell is None else map(without_marks, str(cell).split(","))
+        if nouns := _nouns(words, row.place, columns):
+            sets.setdefault(row.cells[by] if by else row.line, []).extend(nouns)
+    return _in_blocks(rows[0].path, sets) if names == [column] else list(sets.values())
+
+
+def _without_header(path: Path, grid: Grid, decimal: str) -> list[list[Noun]]:
+    rows = {
+        line: nouns
+        for line, cells in grid
+        if (nouns := _nouns(map(without_marks, ",".join(cells).split(",")), f"{path}:{line}"))
+    }
+    if not rows:
+        raise InputError(f"{path}: there are no nouns in it; write one on each line.")
+    (line, first), *_ = rows.items()
+    words = [[noun.word for noun in nouns] for nouns in rows.values()]
+    if len({*_numeric_columns([(0, " ".join(each).split()) for each in words], decimal)}) > 1:
+        raise InputError(
+            f"{path}:{line}: numbers stand beside the nouns; add a header that names the columns, one of them noun."
+        )
+    if _looks_like_a_title(words[0], [word for each in words[1:] for word in each]):
+        raise InputError(
+            f"{path}:{line}: '{', '.join(words[0])}' could be a title or a header; put # before it, or if it is not, "
+            "put a line `noun` above it. Sets in columns need a table with the columns noun and set."
+        )
+    alone = [line for line, nouns in rows.items() if len(nouns) == 1]
+    if 0 < len(alone) < len(rows):
+        raise InputError(
+            f"{path}:{min(alone, [each for each in rows if each not in alone], key=len)[0]}: some lines have one noun "
+            "and others several; write one noun on each line, one set on each line, or a table with a column noun."
+        )
+    if alone and all(len(word.split()) > 2 for (word,) in words):
+        raise InputError(
+            f"{path}:{line}: '{first[0].word}' could be one noun or a set; "
+            "put commas between a set's nouns, or a line `noun` above the first."
+        )
+    if label := next((line for line, nouns in rows.items() if re.search(r":( |$)", nouns[0].word)), None):
+        raise InputError(f"{path}:{label}: a label with a colon stands among the nouns; put it on a line after a #.")
+    return _in_blocks(path, rows)
+
+
+def _looks_like_a_title(first: list[str], rest: list[str]) -> bool:
+    """Whether the first line has a trait that is rare in the rest."""
+    traits = (r"^[^a-z]*[A-Z]", r"\d", r"\S+ \S+ \S+", r"(?i)\b(nouns?|words|stimuli|items)\b")
+    return any(
+        all(re.search(trait, word) for word in first) and sum(bool(re.search(trait, w)) for w in rest) < len(rest) / 5
+        for trait in traits
     )
 
 
-def _without_header(path: Path) -> list[list[str]]:
-    rows = [(line, _tidy(",".join(cells).split(","), f"{path}:{line}")) for line, cells in _grid(path)]
-    alone = [line for line, nouns in rows if len(nouns) == 1]
-    if alone and len(alone) < len(rows):
-        several = [line for line, nouns in rows if len(nouns) != 1]
+def _in_blocks(path: Path, rows: dict[int, list[Noun]]) -> list[list[Noun]]:
+    """With one noun on each line, blank lines separate sets, provided that none is left with a single noun."""
+    blocks: dict[int, list[int]] = {}
+    for index, line in enumerate(rows):
+        blocks.setdefault(line - index, []).append(line)
+    sizes = [len(block) for block in blocks.values()]
+    if len(sizes) < 2 or min(sizes) == 1 or any(len(nouns) > 1 for nouns in rows.values()):
+        return list(rows.values())
+    if odd := next((block for block in blocks.values() if len(block) != sizes[0]), None):
         raise InputError(
-            f"{path}:{min(alone, several, key=len)[0]}: some lines have one noun and others several; "
-            "write one noun on each line, one set on each line, or a table with a column noun."
+            f"{path}:{odd[0]}: blank lines divide the nouns into groups of {sizes[0]} and {len(odd)}, which may or may "
+            "not be sets; remove the blank lines, or write one set on each line."
         )
-    return [nouns for _, nouns in rows]
+    return [[rows[line][0] for line in block] for block in blocks.values()]
 
 
-def _json_sets(path: Path) -> list[list[str]] | None:
+def _json_sets(path: Path) -> list[list[Noun]] | None:
     """A list of nouns or of sets, or the paper's layout, which spells out every rotation at every set size."""
     document = read_json(path)
-    if isinstance(document, dict):
+    if isinstance(document, dict) and not {*_SURE_HEADERS} & {*map(column_name, document)}:
         lists = [
             each
             for value in document.values()
@@ -135,4 +228,4 @@ def _json_sets(path: Path) -> list[list[str]] | None:
         document = lists
     if not isinstance(document, list) or any(isinstance(each, dict) for each in document):
         return None
-    return [_tidy(each if isinstance(each, list) else [each], str(path)) for each in document]
+    return [_nouns(each if isinstance(each, list) else [each], str(path)) for each in document]

@@ -5,9 +5,13 @@ from typing import Annotated, Literal, Self
 from pydantic import model_validator
 
 from orchestrator import Context, Gathered, Params, Task, made_by
-from tasks.fields import Several, Where
-from tasks.reporting.replicates import check_axes
+from tasks.fields import Several, Where, about
+from tasks.reporting.replicates import check_axes, coordinate_names
+from tasks.rows import require_columns
+from tasks.vignettes.build import Build
 from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, WORD_COLUMNS
+from tasks.vignettes.load import Load
+from tasks.vignettes.score import Score
 
 
 class FigureChoice(Params):
@@ -54,6 +58,23 @@ class Report(Task, name="vignettes.report", version=1, tables=["summary", "headl
     def _over_names_axes(self) -> Self:
         check_axes(self.over, self.scores, {*WORD_COLUMNS, *ITEM_COLUMNS, *SUMMARY_COLUMNS} - {"step", "epoch"})
         return self
+
+    def check(self) -> None:
+        if not (self.figures or self.published):
+            return
+        scores = [cell.params for cell in self.scores if isinstance(cell.params, Score)]
+        columns = [name for name in coordinate_names(self.scores) if name not in self.over]
+        columns += [f"{name}_axis" for name in columns] + ["step"] * any(each.checkpoint == "all" for each in scores)
+        for score in {(each.vignettes.key, str(each.by)): each for each in scores}.values():
+            if score.by is None and not isinstance(score.vignettes.params, Build | Load):
+                return
+            columns += score.factors()
+        with about("figures"):
+            for figure in self.figures or []:
+                require_columns([figure.x], [*columns, "position"], "figures")
+                require_columns([*figure.panel, *figure.where, *filter(None, [figure.color])], columns, "figures")
+        with about("published"):
+            require_columns([name for each in self.published for name in each.where], columns, "published")
 
     def run(self, context: Context) -> None:
         from tasks.vignettes.comparison import write_report

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
 from orchestrator import Context, Input, InputError, Params, ShardedTask, with_table
-from tasks.fields import Seed, Several, Where, or_its_kind
+from tasks.fields import Seed, Several, Where, about, or_its_kind
 from tasks.held import Held
-from tasks.lm.source import ModelChoice
+from tasks.lm.source import ModelChoice, Sizes
+from tasks.rows import require_columns, require_levels
+from tasks.vignettes.build import Build
+from tasks.vignettes.columns import FACTORS, factors_of
+from tasks.vignettes.load import Load
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -34,6 +39,14 @@ class Ablation(Params):
             raise InputError("`layers` or `heads` go with `kind: silence`, which needs one of them.")
         return self
 
+    def check(self, sizes: Sizes) -> None:
+        if sizes.heads == 0:
+            raise InputError("this model has no attention; use `random-weights`, or a transformer.")
+        asked = {"layer": [*self.layers, *(pair[0] for pair in self.heads)], "head": [pair[1] for pair in self.heads]}
+        for (part, numbers), count in zip(asked.items(), (sizes.layers, sizes.heads), strict=True):
+            if count and max(numbers, default=0) >= count:
+                raise InputError(f"there is no {part} {max(numbers)}; the model's {part}s are 0 to {count - 1}.")
+
 
 class Score(
     ModelChoice, ShardedTask, name="vignettes.score", version=1, tables=["summary", "items", "words", "left_out"]
@@ -48,6 +61,26 @@ class Score(
     """The columns that `summary` groups by. By default the paper's factors, and your columns that have few values."""
     ablation: Annotated[Ablation, or_its_kind(Ablation)] | None = None
     """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
+
+    def check(self) -> None:
+        if isinstance(source := self.vignettes.params, Build | Load):
+            for name, columns in {"where": list(self.where), "by": self.by or []}.items():
+                with about(name):
+                    require_columns(columns, source.columns() if columns else [], name)
+            with about("where"):
+                require_levels(self.where, source.levels() if self.where else {})
+        if self.ablation and self.ablation.kind != "random-weights":
+            with about("ablation"):
+                self.ablation.check(self.sizes())
+
+    def factors(self) -> list[str]:
+        """The columns that `summary` will group by, for vignettes that a built-in task makes."""
+        if self.by is not None:
+            return self.by
+        return factors_of(source.vignettes()) if isinstance(source := self.vignettes.params, Load) else list(FACTORS)
+
+    def flaw_in(self, result: Path) -> str | None:
+        return self.flaw_of_trees()
 
     def model_key(self) -> Any:
         return [self.model, self.precision, self.ablation]

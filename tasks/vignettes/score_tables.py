@@ -24,7 +24,7 @@ def save(task: Score, shards: Mapping[str, pa.Table], context: Context) -> None:
         parts = [marks.take(table["snapshot"])] if marks.num_columns else []
         parts += [vignettes.take(table["row"]), table.drop_columns(["snapshot", "row"])]
         tables[name] = pa.table({column: part[column] for part in parts for column in part.column_names})
-        context.save(name, tables[name])
+        context.save(name, _with_noun_columns(task, tables[name]) if name == "words" else tables[name])
     items, left_out = tables["items"].to_pylist(), tables["left_out"].to_pylist()
     if not items:
         raise InputError(
@@ -58,3 +58,23 @@ def save(task: Score, shards: Mapping[str, pa.Table], context: Context) -> None:
             ]
             context.log({"/".join(["repeat_surprisal", *parts]): row["repeat_surprisal"]}, row.get("step", 0))
     context.log({"items": len(items), "left_out": len(left_out)})
+
+
+def _with_noun_columns(task: Score, words: pa.Table) -> pa.Table:
+    """A noun that is in several sets takes the cells from its vignette's own set, or else from the first."""
+    if not (task.vignettes.folder / "nouns.parquet").exists():
+        return words
+    nouns, keys, rows = (
+        task.vignettes.table("nouns"),
+        ["nouns", "noun_set", "word"],
+        dict[tuple[str, int | None, str], int](),
+    )
+    for row, (pool, number, word) in enumerate(zip(*nouns.select(keys).to_pydict().values(), strict=True)):
+        rows.setdefault((pool, number, word), row)
+        rows.setdefault((pool, None, word), row)
+    found = [
+        rows.get((pool, number, word), rows.get((pool, None, word)))
+        for pool, number, word in zip(*words.select(keys).to_pydict().values(), strict=True)
+    ]
+    own = nouns.drop_columns(keys).take(pa.array(found, pa.int64()))
+    return pa.table([*words.columns, *own.columns], [*words.column_names, *own.column_names])

@@ -15,7 +15,7 @@ from orchestrator import InputError, JobError
 from tasks.held import Held
 from tasks.lm.loaded import load_model, scorer_for
 from tasks.lm.vocabulary import Vocabulary
-from tasks.rows import Row, levels, matches, require_columns
+from tasks.rows import Row, levels, matches, require_columns, require_levels
 from tasks.vignettes.columns import ITEM_COLUMNS, TEXTS
 from tasks.vignettes.encoding import Encoded, encode
 from tasks.vignettes.measures import item_measures
@@ -50,13 +50,7 @@ def _chosen_rows(task: Score, table: pa.Table) -> list[int]:
     require_columns(task.where, table.column_names, "where")
     require_columns(task.by or [], table.column_names, "by")
     rows = table.select(list(task.where) or ["item"]).to_pylist()
-    for name, values in task.where.items():
-        for value in values:
-            if not any(matches(row, {name: [value]}) for row in rows):
-                raise InputError(
-                    f"`where` asks for {name} = {value}, which no vignette has; "
-                    f"there is {', '.join(map(str, levels(rows, name)[:20]))}."
-                )
+    require_levels(task.where, {name: levels(rows, name) for name in task.where})
     if not (chosen := [index for index, row in enumerate(rows) if matches(row, task.where)]):
         raise InputError("no vignette has all the values that `where` asks for; loosen it.")
     return chosen

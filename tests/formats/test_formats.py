@@ -13,12 +13,16 @@ import pytest
 from orchestrator.workspace.workspace import Workspace
 
 
-@pytest.fixture
-def old(project):
-    shutil.copytree(Path(__file__).with_name("1"), project.folder, dirs_exist_ok=True)
+def unpacked(project, name):
+    shutil.copytree(Path(__file__).with_name(name), project.folder, dirs_exist_ok=True)
     with tarfile.open(project.folder / "workspace.tar.xz") as archive:
         archive.extractall(project.folder, filter="data")
     return project
+
+
+@pytest.fixture
+def old(project):
+    return unpacked(project, "1")
 
 
 def test_format_1_has_every_result_under_its_stored_key(old):
@@ -63,3 +67,30 @@ def test_format_1_has_no_checksums_but_its_damage_is_found_and_mended_alone(old,
     assert old.states()[0] == "pending"
     output = old.run()
     assert "Finished 4 jobs" in output and "longer: from a checkpoint at step 18" in output
+
+
+def test_of_release_0_2s_results_only_the_wrong_ones_are_redone(project):
+    pending = {cell["step"]: cell["reason"] for cell in unpacked(project, "0.2.0").status() if cell["state"] != "done"}
+    assert pending == {
+        "numbered": "release 0.2.0 misread the file of nouns",
+        "loaded": "release 0.2.0 misread the table",
+        "table": "release 0.2.0 took vignettes.csv for plain text",
+        "diverged": "release 0.2.0 capped the loss of this training, which diverged",
+        "best": "checkpoint changed from the default to best",
+        "short": "release 0.2.0 left out the 2 longest pairs",
+    }
+    assert "the training diverged" in project.run(code=1)
+    assert project.states().count("done") == 12 and project.table("short")["sentences"].to_pylist() == [8]
+
+
+def test_a_training_of_release_0_2_keeps_its_default_and_so_do_new_cells_beside_it(project):
+    unpacked(project, "0.2.0")
+    output = project.run("--only", "default", "--force", "default", "--set", "seed=[1, 2]")
+    assert "'default' keeps the defaults that an earlier release ran it with (schedule.warmup: 4000)" in output
+
+    def warmups(*overrides):
+        study = project.load(*overrides).study
+        return [study.jobs[cell.key].task.schedule.warmup for cell in study.steps["default"]]
+
+    assert warmups("seed=[1, 2, 3]") == [4000] * 3
+    assert warmups("default.schedule.warmup=auto") == warmups("default.epochs=5") == ["auto"]

@@ -1,18 +1,28 @@
 """Every CUDA path against the CPU's result. These need no Ray, MLflow or hub."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
 
 from models.transformer_surprisal import TransformerScorer
 from orchestrator import run_task
+from orchestrator.task.gpu import require_gpu
 from tasks.lm.perplexity import Perplexity
 from tasks.mt.evaluate import Evaluate
 from tests.models.architectures import tiny
 from tests.models.test_surprisal import branching_queries, plain
 from tests.trainings import KINDS, crashing_at
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True, scope="module")
+def gpu():
+    if not os.environ.get("REQUIRE_GPU") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    require_gpu()
 
 
 def losses(result):

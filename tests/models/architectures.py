@@ -18,11 +18,19 @@ SETTINGS = {
     "mistral": _USUAL | {"num_key_value_heads": 2, "sliding_window": 8},
     "gemma2": _USUAL
     | {"num_key_value_heads": 2, "head_dim": 8, "final_logit_softcapping": 2.0, "attn_logit_softcapping": None},
+    "gpt_oss": _USUAL
+    | {
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "num_local_experts": 2,
+        "num_experts_per_tok": 1,
+        "sliding_window": 128,
+    },
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
 }
 
 
-def tiny(architecture, vocab_size=100):
+def tiny(architecture, vocab_size=100, **changes):
     torch.manual_seed(0)
     config = AutoConfig.for_model(
         architecture,
@@ -30,6 +38,6 @@ def tiny(architecture, vocab_size=100):
         initializer_range=0.3,
         bos_token_id=0,
         eos_token_id=0,
-        **SETTINGS[architecture],
+        **SETTINGS[architecture] | changes,
     )
     return AutoModelForCausalLM.from_config(config).double().eval()

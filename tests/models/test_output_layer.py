@@ -73,3 +73,11 @@ def test_the_lstms_dropouts_keep_their_mask_over_time():
     dropped = outputs.grad[:, 0] == 0
     assert dropped.any() and (dropped == dropped[0]).all()
     assert 0.4 < (model.layers[0].from_state.grad == 0).double().mean() < 0.6
+
+
+def test_a_huge_loss_is_reported_as_it_is():
+    torch.manual_seed(0)
+    hidden, weight, targets = torch.randn(9, 8) * 1000, torch.randn(50, 8, requires_grad=True), torch.arange(9)
+    expected = torch.nn.functional.cross_entropy(hidden @ weight.T, targets, reduction="sum")
+    assert expected > 9 * 1000
+    torch.testing.assert_close(output_layer.cross_entropy(hidden, weight, None, targets)[1], expected)

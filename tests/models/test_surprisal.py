@@ -52,6 +52,20 @@ def test_fast_equals_plain(architecture, takes_trees):
     assert scorer.takes_trees(60) == takes_trees
 
 
+@pytest.mark.parametrize("architecture", ["gemma2", "gpt_oss"])
+def test_a_slight_soft_cap_or_sink_is_not_dropped(architecture):
+    model = tiny(
+        architecture, attn_implementation="eager", attn_logit_softcapping=3.0 if architecture == "gemma2" else None
+    )
+    for name, parameter in model.float().named_parameters():
+        if name.endswith("sinks"):
+            parameter.data.fill_(-9)
+    scorer, queries = TransformerScorer(model), branching_queries()
+    expected = np.concatenate([plain(model, query) for query in queries])
+    np.testing.assert_allclose(np.concatenate(scorer.surprisal(queries)), expected, atol=1e-4)
+    assert not scorer.takes_trees(60)
+
+
 @pytest.mark.parametrize("run_nodes", [1, 5, 64])
 def test_the_length_of_attentions_runs_does_not_matter(run_nodes, monkeypatch):
     monkeypatch.setitem(RUN_NODES, "cpu", run_nodes)

@@ -260,3 +260,45 @@ def test_positions_are_exact_in_bfloat16():
     model, positions = network(), torch.arange(300)
     exact = model._embed(torch.zeros(300, 16, dtype=torch.float64), positions)
     assert (model._embed(torch.zeros(300, 16, dtype=torch.bfloat16), positions) - exact).abs().max() < 0.005
+
+
+def test_memory_of_size_0_is_torchs_own_transformer():
+    model, sizes = network(), {"d_model": 16, "nhead": 2, "dim_feedforward": 24, "layer_norm_eps": 1e-6}
+    plain = torch.nn.Transformer(
+        num_encoder_layers=2, num_decoder_layers=2, dropout=0, batch_first=True, **sizes
+    ).double()
+    plain.encoder.norm = plain.decoder.norm = None
+    for ours, theirs in zip(
+        [*model.encoder, *model.decoder], [*plain.encoder.layers, *plain.decoder.layers], strict=True
+    ):
+        parts = {"self_attn.in_proj_": [ours.own_in], "self_attn.out_proj.": [ours.own_out]}
+        parts |= {"linear1.": [ours.expand], "linear2.": [ours.contract]}
+        parts |= {f"norm{number}.": [norm] for number, norm in enumerate(ours.norms, 1)}
+        if len(ours.norms) == 3:
+            parts["multihead_attn.in_proj_"] = [ours.cross_query, ours.cross_in]
+            parts["multihead_attn.out_proj."] = [ours.cross_out]
+        theirs.load_state_dict(
+            {
+                name + kind: torch.cat([getattr(layer, kind) for layer in layers])
+                for name, layers in parts.items()
+                for kind in ("weight", "bias")
+            }
+        )
+
+    def embedded(table, ids):
+        angles = torch.arange(len(ids))[:, None] / 10000 ** (torch.arange(0, 16, 2).double() / 16)
+        return (table.weight[ids] * 4 + torch.stack([angles.sin(), angles.cos()], -1).flatten(1))[None]
+
+    expected = 0
+    for source, reference in zip(SOURCES, REFERENCES, strict=True):
+        hidden = plain(
+            embedded(model.source_embedding, source),
+            embedded(model.target_embedding, reference[:-1]) + model.flag_embedding.weight[0],
+            tgt_mask=plain.generate_square_subsequent_mask(len(reference) - 1, dtype=torch.float64),
+        )
+        expected += torch.nn.functional.cross_entropy(
+            model.output(hidden[0]), torch.tensor(reference[1:]), reduction="sum"
+        )
+    rule, encoded = MemoryRule(0), model.encode(batch(SOURCES))
+    loss, _ = reference_loss(model, rule, encoded, *roll_out(model, rule, encoded, batch(REFERENCES), SEEDS))
+    torch.testing.assert_close(loss, expected)

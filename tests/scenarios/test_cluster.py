@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+import torch
 
 from tests.faults import run_with_faults
 from tests.project import wait_until
@@ -139,6 +140,25 @@ def test_what_cannot_work_is_refused_before_any_work(project, cluster, add_unfit
     project.environment["RAY_AUTH_TOKEN"] = "wrong"
     assert "does not accept this token" in refusal("run", cluster.address)
     assert "does not accept this token" in refusal("submit", cluster.url)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_node_whose_gpu_torch_cannot_use_or_that_lacks_wordnet_is_found_before_any_work(project, cluster):
+    project.plan("""
+        steps:
+          numbers: {task: toy.numbers}
+          powers: {task: toy.powers, params: {numbers: $numbers}}
+          pairs: {task: mt.corpus, params: {source: generated}}
+          model: {task: mt.train, params: {corpus: $pairs}}
+          meteor: {task: mt.evaluate, params: {model: $model, metrics: meteor}}
+    """)
+    node = cluster.add_node(ORCHESTRATOR_LOGICAL_GPUS="", NLTK_DATA="")
+    try:
+        for step, message in {"powers": "cannot use the GPU", "meteor": "METEOR needs WordNet"}.items():
+            assert message in project.cli("run", "plan.yaml", "--address", cluster.address, "--only", step, code=2)
+    finally:
+        cluster.kill_node(node)
+    assert set(project.states()) == {"pending"}
 
 
 def test_an_unfit_node_that_joins_late_is_named_even_if_no_job_goes_to_it(project, cluster, add_unfit_node):

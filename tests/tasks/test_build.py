@@ -131,9 +131,26 @@ def test_load_keeps_items_and_other_columns(project):
         ("preface,first,between,second\nP,a, b,B,a, b", "v.csv:2: 6 cells under 4 column names"),
         ("preface,first,between,second\nP,a,B,a\nP,,B,a", "v.csv:3: first is not a list of nouns"),
         ("item,preface,first,between,second\n1,P,a,B,a\n1,P,b,B,b", "v.csv:3: the item 1 is also at"),
+        ("preface,first,between,second\nP,owl lamp river,B,a", "v.csv:2: first has spaces and no commas"),
+        ('preface,first,between,second\nP,"a, b",B,"owl, and lamp"', "v.csv:2: 'and lamp' would be one noun"),
         ("word,preface,first,between,second\n1,P,a,B,a", "a column 'word' of their own"),
     ],
 )
 def test_load_refuses_by_line(project, text, message):
     with pytest.raises(InputError, match=message):
         Load(path=project.write("v.csv", text)).vignettes()
+
+
+def test_load_drops_a_lists_period_and_keeps_items_apart(project):
+    path = project.write(
+        "v.csv", "item;x;preface;first;between;second\n1.1;4,5;P;owl, lamp.;B;['a', 'b']\n1.10;NA;P;a;B;a"
+    )
+    rows = Load(path=path).vignettes()
+    assert [(row["item"], row["x"]) for row in rows] == [("1.1", 4.5), ("1.10", None)]
+    assert (rows[0]["first"], rows[0]["second"]) == ("owl, lamp", "a, b")
+
+
+def test_too_many_vignettes_are_refused_before_any_is_built(monkeypatch):
+    monkeypatch.setattr("tasks.vignettes.build.cross", None)
+    with pytest.raises(InputError, match="this gives 2,484,000 vignettes"):
+        Build(lengths=list(range(20, 420)), set_sizes=list(range(2, 11))).check()

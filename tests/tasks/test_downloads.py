@@ -2,19 +2,25 @@
 
 import hashlib
 import io
+import os
 import tarfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import InputError, JobError
+from tasks import downloads
+from tasks.downloads import Download
 from tasks.lm import corpus as lm_corpus
 from tasks.lm import wikitext
+from tasks.lm.hub import find_model
 from tasks.mt import corpus as mt_corpus
 from tasks.mt import ted
 from tasks.vignettes import nouns
@@ -22,6 +28,25 @@ from tasks.vignettes.build import Build
 
 
 class Files(SimpleHTTPRequestHandler):
+    """A file `NAME.trouble` lists what the next requests for NAME meet: a status, or `drop`. `NAME.asked` logs them."""
+
+    def send_head(self):
+        path = Path(self.translate_path(self.path))
+        if not (script := Path(f"{path}.trouble")).exists():
+            return super().send_head()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        with Path(f"{path}.asked").open("a") as log:
+            print(start, file=log)
+        trouble, *later = script.read_text().split() or [""]
+        script.write_text(" ".join(later))
+        if trouble.isdigit():
+            return self.send_error(int(trouble))
+        data = path.read_bytes()[start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        return io.BytesIO(data[: len(data) // 2] if trouble else data)
+
     def end_headers(self):
         self.send_header("X-Repo-Commit", wikitext.REVISION)
         self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
@@ -32,6 +57,7 @@ class Files(SimpleHTTPRequestHandler):
 def served(tmp_path, monkeypatch):
     """A folder, and the address at which it is served."""
     (folder := tmp_path / "served").mkdir()
+    monkeypatch.setattr(downloads, "PAUSES_SECONDS", (0.01,) * 3)
     monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path / "cache"))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -104,3 +130,33 @@ def test_the_papers_noun_lists_match_their_pins(shared, served, monkeypatch):
         (folder / download.name).symlink_to(shared / "data/nouns" / download.name)
         monkeypatch.setitem(nouns.PAPER_LISTS, pool, replace(download, urls=[f"{address}/{download.name}"]))
     assert len(Build.model_validate({"nouns": list(nouns.PAPER_LISTS)}).vignettes()) == 2 * 690
+
+
+def test_a_download_retries_resumes_and_happens_once(served):
+    folder, address = served
+    (folder / "f").write_bytes(data := os.urandom(1 << 19))
+    (folder / "f.trouble").write_text("503 drop 429")
+    download = Download("f", hashlib.sha256(data).hexdigest(), [f"{address}/f"], "give up")
+    with ThreadPoolExecutor(4) as jobs:
+        assert {path.read_bytes() for path in jobs.map(lambda _: download.fetch(), range(4))} == {data}
+    assert (folder / "f.asked").read_text().split() == ["0", "0", str(1 << 18), str(1 << 18)]
+    (folder / "f.trouble").write_text("drop " * 9)
+    with pytest.raises(JobError, match=r"^cannot download \S+ \(the connection failed, \w+\); give up.$"):
+        replace(download, name="other").fetch()
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(429, "busy, HTTP 429"), (503, "busy, HTTP 503"), (404, "unknown model")]
+)
+def test_a_busy_hub_is_not_an_unknown_model(served, tmp_path, monkeypatch, status, message):
+    import huggingface_hub
+
+    folder, address = served
+    (files := folder / "some/model/resolve/main").mkdir(parents=True)
+    (files / "config.json.trouble").write_text(f"{status} " * 20)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    here = partial(huggingface_hub.hf_hub_download, endpoint=address, cache_dir=tmp_path)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", here)
+    with pytest.raises((JobError, InputError), match=message):
+        find_model("some/model", None)

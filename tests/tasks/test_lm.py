@@ -1,6 +1,7 @@
 """`lm.corpus`, `lm.train` and `lm.perplexity`."""
 
 import gzip
+import json
 import math
 
 import pyarrow as pa
@@ -8,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from pydantic import ValidationError
-from tokenizers import Tokenizer
-from tokenizers.models import WordLevel
+from tokenizers import Tokenizer, normalizers
+from tokenizers.models import BPE, WordLevel
 from tokenizers.pre_tokenizers import WhitespaceSplit
+from tokenizers.trainers import BpeTrainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from orchestrator import InputError, run_task
@@ -44,6 +46,52 @@ def test_text_gzip_and_parquet_give_the_same_tokens(tmp_path):
     assert tokens.count(0) == 3
     assert Vocabulary.of(results[0].folder / "tokenizer").tokenizer.decode(tokens) == TEXT.replace("\n", "")
     assert read_tokens(corpus(tmp_path, train=tmp_path / "a.txt", max_tokens=4).folder, "train").tolist() == tokens[:5]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", 'id,Text\n1,The café opened in 1984.\n2,"It sold tea, and <eos> cake."\n'),
+        ("t.tsv", "text\n" + TEXT),
+        ("t.json", json.dumps([{"id": 1, "text": line} for line in TEXT.splitlines()], indent=1)),
+        ("t.json", "\n".join(json.dumps({"text": line}) for line in TEXT.splitlines())),
+        ("t.json", json.dumps({"text": dict(enumerate(TEXT.splitlines()))})),
+    ],
+)
+def test_only_the_column_text_of_a_table_is_text(project, name, content):
+    assert list(Corpus.model_validate({"train": project.write(name, content)}).lines("train")) == TEXT.splitlines()
+
+
+def test_lines_are_held_out_and_overlap_is_counted(project):
+    path = project.write("t.txt", "".join(f"line {number // 2}\n" for number in range(100)))
+    task = Corpus.model_validate({"train": path, "valid": 0.2, "test": path})
+    train, valid = list(task.lines("train")), list(task.lines("valid"))
+    assert (len(train), len(valid)) == (80, 20) and not {*train} & {*valid}
+    assert run_task(task, project.folder).table("summary")["also_in_train"].to_pylist() == [None, 0, 80]
+
+
+@pytest.mark.parametrize("line", [TEXT.replace("\n", "  "), "我在这里。你好，世界！"], ids=["spaced", "unspaced"])
+def test_a_long_line_is_tokenized_in_pieces_with_the_same_tokens(gpt2, line):
+    line = (line * (300_000 // len(line))).strip()
+    sentencepiece = Tokenizer(BPE())
+    sentencepiece.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    sentencepiece.train_from_iterator(line[:99].split(), BpeTrainer(show_progress=False))
+    for vocabulary in [Vocabulary.of(gpt2), *[Vocabulary(sentencepiece, 0, None, None, "plain", None)] * (" " in line)]:
+        assert max(map(len, vocabulary._pieces(line))) < len(line) / 2
+        assert list(vocabulary.encode_lines([line, "a"])) == [
+            each for text in (line, "a") for each in vocabulary.tokenizer.encode(text + "\n").ids
+        ]
+
+
+def test_a_pretrained_model_is_trained_gently_and_can_stay_the_best(tiny_gpt2, trainings, tmp_path):
+    files = {split: trainings.folder / split for split in ("train", "valid")}
+    given = {"corpus": corpus(tmp_path, **files, tokenizer={"name": tiny_gpt2}), "model": {"pretrained": tiny_gpt2}}
+    task = Train.model_validate(given)
+    assert (task.learning_rate, task.warmup_steps(50), task.warmup_steps(10**6)) == (2e-5, 5, 100)
+    assert Train.model_validate(given | {"model": None}).learning_rate == 3e-4
+    spoilt = run_task(Train.model_validate(given | {"learning_rate": 1e-30, "max_steps": 1, "batch_size": 1}), tmp_path)
+    assert spoilt.table("history")["step"].to_pylist() == [0, 1]
+    assert (spoilt.folder / "weights/best").readlink().name == "step-0"
 
 
 def test_wikitext_2_has_its_published_sizes(shared, tmp_path):

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from orchestrator import Context, InputError, JobError, run_task
 from orchestrator.task.folder import JobFolder
 from tasks.lm import gpt2_trainee
+from tasks.lm.perplexity import Perplexity
 from tasks.training.settings import Schedule
 from tasks.training.snapshots import Moment, choose
 from tests.trainings import KINDS, crashing_at, weights
@@ -85,21 +86,21 @@ def test_a_loss_that_is_no_number_fails_with_its_step(trainings):
 
 
 def test_schedules():
-    assert [Schedule(warmup=2).scale(step, 0, 9) for step in (1, 2, 3)] == [0.5, 1, 1]
-    assert [Schedule(kind="steps", epochs=[2, 3]).scale(9, epoch, 9) for epoch in (1, 2, 3)] == pytest.approx(
+    assert [Schedule().scale(step, 0, 9, 2) for step in (1, 2, 3)] == [0.5, 1, 1]
+    assert [Schedule(kind="steps", epochs=[2, 3]).scale(9, epoch, 9, 0) for epoch in (1, 2, 3)] == pytest.approx(
         [1, 0.1, 0.01]
     )
-    assert Schedule(kind="cosine").scale(5, 0, 9) == pytest.approx(0.5)
+    assert Schedule(kind="cosine").scale(5, 0, 9, 0) == pytest.approx(0.5)
 
 
-def test_the_translators_default_rate_is_the_papers(trainings):
+def test_the_translators_default_rate_is_the_papers_on_a_corpus_of_teds_size(trainings):
     task = type(trainings.task("translator")).model_validate({"corpus": trainings.pairs})
     assert (
         type(task).model_validate({"corpus": trainings.pairs, "schedule": {"warmup": 9}}).schedule.kind
         == "inverse-sqrt"
     )
     for step in (1, 100, 4000, 9000):
-        assert task.peak_rate() * task.schedule.scale(step, 0, 0) == pytest.approx(
+        assert task.peak_rate(4000) * task.schedule.scale(step, 0, 0, task.warmup_steps(690)) == pytest.approx(
             128**-0.5 * min(step**-0.5, step * 4000**-1.5)
         )
 
@@ -123,6 +124,23 @@ def test_a_continuation_cannot_end_before_it_begins(trainings, params):
     first = trainings.run("gpt2", max_steps=3)
     with pytest.raises(InputError, match="`continue_from` ended at step 3"):
         run_task(type(first.params).model_validate({"continue_from": first} | params), trainings.folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("gpt2", r"is (\d{3}|\d\.\d+e\+)"), ("awd-lstm", "at step 30, and the loss began at 3.5")],
+)
+def test_a_diverged_training_fails_with_its_true_loss(trainings, kind, message):
+    with pytest.raises(JobError, match=f"diverged: .*{message}"):
+        trainings.run(kind, learning_rate=10)
+
+
+def test_a_small_corpus_gets_through_its_default_warm_up(trainings, capsys):
+    result = trainings.run("translator", schedule=None, learning_rate=None, epochs=8, memory=None)
+    points = JobFolder(result.folder.parent).read_metrics()[0]
+    rates = {step: point.value for (name, step), point in points.items() if name == "learning_rate"}
+    assert max(rates.values()) == pytest.approx((16 * 4000) ** -0.5 / 2, rel=0.2) and rates[70] < max(rates.values())
+    assert "warm-up" not in capsys.readouterr().out
 
 
 def test_a_truncated_checkpoint_is_passed_over(trainings, tmp_path, capsys):
@@ -174,3 +192,18 @@ def test_a_resumed_training_takes_back_the_metrics_beyond_its_checkpoint(trainin
     points, history = JobFolder(result.folder.parent).read_metrics()[0], result.table("history").to_pylist()
     logged = {step: point.value for (name, step), point in points.items() if name == "valid_loss"}
     assert logged == {row["step"]: row["valid_loss"] for row in history}
+
+
+def test_the_lstm_never_runs_in_tf32(trainings, tmp_path, monkeypatch):
+    seen, before, lstm = set(), torch.backends.cudnn.rnn.fp32_precision, torch.lstm
+
+    def watched(*arguments):
+        seen.add(("forward", torch.backends.cudnn.rnn.fp32_precision))
+        if (outputs := lstm(*arguments))[0].requires_grad:
+            outputs[0].register_hook(lambda _: seen.add(("backward", torch.backends.cudnn.rnn.fp32_precision)))
+        return outputs
+
+    monkeypatch.setattr(torch, "lstm", watched)
+    run_task(Perplexity(model=run_task(trainings.task("awd-lstm", max_steps=1), tmp_path)), tmp_path)
+    assert seen == {("forward", "ieee"), ("backward", "ieee")}
+    assert torch.backends.cudnn.rnn.fp32_precision == before == "tf32"

@@ -14,12 +14,11 @@ from models.translation.search import Search
 from orchestrator import Gathered, InputError, run_task
 from tasks.mt.corpus import Corpus
 from tasks.mt.evaluate import Evaluate
-from tasks.mt.metrics import Scorer, paired_bootstrap
+from tasks.mt.metrics import Scorer, paired_bootstrap, tokenization_for
 from tasks.mt.report import Report
 from tasks.mt.saved import TranslationModel
 from tasks.mt.subwords import encode
 from tasks.mt.train import Train
-from tests.trainings import weights
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +52,7 @@ def test_lines_end_at_a_line_feed_alone_and_drops_are_reported(tmp_path):
         "split": ["train"] * 3,
         "source": ["um\rdois", "três\u2028quatro", "[end] x"],
         "target": ["one two", "three four", "[mem] x"],
+        "line": [1, 2, 5],
     }
     assert result.table("dropped").select(["line", "reason"]).to_pydict() == {
         "line": [4, 6],
@@ -73,10 +73,97 @@ def test_the_ted_archive_and_folder_hold_the_same_pairs(shared):
     assert [len(pairs) for pairs in found[0].values()] == [51785, 1193, 1803]
 
 
-def test_memory_of_size_0_is_the_baseline(trainings):
-    assert weights(trainings.run("translator", memory={"size": 0, "top_p": 0.5}).folder) == weights(
-        trainings.run("translator", memory=None).folder
+PAIRS = [("Hi, you.", "Oi; tu"), ('Say "no"', "Diz não"), ("007", "NA")]
+CSV = '"Hi, you.",Oi; tu\n"Say ""no""",Diz não\n007,NA\n'
+TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
+NESTED = "\n".join(json.dumps({"id": 1, "translation": {"en": source, "pt": target}}) for source, target in PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "columns"),
+    [
+        ("p.txt", TSV, None),
+        ("p.csv", CSV, None),
+        ("p.csv", "en,pt\n" + CSV, None),
+        ("p.csv", "My pairs\nEnglish,Portuguese\n" + CSV, None),
+        ("p.csv", "en,pt\n" + CSV, [1, 2]),
+        ("p.tsv", "\ten\tpt\n" + "".join(f"{n}\t{line}" for n, line in enumerate(TSV.splitlines(True))), None),
+        ("p.tsv", "B\tA\n" + "".join(f"{target}\t{source}\n" for source, target in PAIRS), ["A", "B"]),
+        ("p.txt", TSV.replace("\n", "\tCC-BY, 2.0\n"), [1, 2]),
+        ("p.jsonl", NESTED, None),
+        ("p.json", NESTED, ["en", "pt"]),
+        ("p.jsonl", NESTED, ["translation.en", "translation.pt"]),
+        ("p.json", json.dumps(PAIRS), None),
+    ],
+)
+def test_every_way_of_saving_pairs_reads_the_same(project, name, text, columns):
+    (project.folder / name).write_text(text)
+    read = Corpus.model_validate({"train": name, "columns": columns})
+    assert [pair[1:] for pair in read.read()["train"]] == PAIRS
+
+
+def test_three_columns_without_names_need_columns(project):
+    with pytest.raises(InputError, match=r"p.txt:1: 3 cells.*`columns: \[1, 2\]`"):
+        Corpus.model_validate({"train": project.write("p.txt", "a\tb\tc\n")}).check()
+
+
+def test_a_seeded_part_is_held_out_with_equal_sources_together(project):
+    path = project.write("p.tsv", "".join(f"s{number // 2}\tt{number}\n" for number in range(200)))
+
+    def sources(**params):
+        read = Corpus.model_validate({"train": path, "valid": 0.1, "test": 10, **params}).read()
+        return [[source for _, source, _ in read[split]] for split in ("train", "valid", "test")]
+
+    assert [len(each) for each in sources()] == [170, 20, 10] == [2 * len(set(each)) for each in sources()]
+    assert sources() == sources() != sources(seed=1)
+    with pytest.raises(InputError, match="would leave nothing to train on"):
+        sources(valid=190)
+
+
+@pytest.fixture
+def chinese(project):
+    """A model that knows its one training pair by heart. That is a validation pair too, beside a long one."""
+    train = project.write("train.tsv", "I am here.\t我现在在这里。\n" * 4)
+    valid = project.write("valid.tsv", f"{'a b ' * 30}\t这是很长的句子。\nI am here.\t我现在在这里。\n")
+    corpus = run_task(Corpus.model_validate({"train": train, "valid": valid}), project.folder)
+    model = {"layers": 1, "heads": 2, "width": 16, "feed_forward": 16, "dropout": 0}
+    return run_task(Train.model_validate({"corpus": corpus, "model": model, "learning_rate": 0.03}), project.folder)
+
+
+def test_chinese_is_scored_by_its_characters_and_never_by_meteor(chinese):
+    (summary,) = evaluate(chinese, max_length=40).table("summary").to_pylist()
+    assert summary["bleu"] == pytest.approx(100) and "tok:zh" in summary["bleu_signature"]
+    assert evaluate(chinese, max_length=40, tokenize="13a").table("summary")["bleu"][0].as_py() == 0
+    with pytest.raises(InputError, match="the references are in the CJK script"):
+        Evaluate.model_validate({"model": chinese, "metrics": "meteor"}).check()
+
+
+def test_tokenizers_by_script():
+    texts = ["Olá, gente de 東京", "Привет", "안녕하세요", "你好 Tom 我在", "東京に行きます", "สวัสดี"]
+    assert [tokenization_for([text]) for text in texts] == ["13a", "13a", "13a", "zh", "char", "char"]
+
+
+def test_the_whole_split_is_scored_and_its_overlap_is_counted(chinese):
+    assert [source[:3] for source in evaluate(chinese).table("translations")["source"].to_pylist()] == ["a b", "I a"]
+    corpus = chinese.params.corpus
+    assert corpus.table("summary")["also_in_train"].to_pylist() == [None, 1]
+    assert "valid: 1 of 2 sources also occur in training" in (corpus.folder.parent / "notes.txt").read_text()
+
+
+def test_the_best_weights_are_evaluated_by_default(trainings):
+    trained = trainings.run("translator", epochs=12, learning_rate=0.05, dropout=0)
+    default, best, last = (
+        evaluate(trained, checkpoint=which).table("translations")["hypothesis"] for which in (None, "best", "last")
     )
+    assert default == best != last
+
+
+def test_wordnets_refusal_is_passed_on(tmp_path):
+    (tmp_path / "corpora/wordnet").mkdir(parents=True)
+    (tmp_path / "corpora/wordnet").chmod(0o777)
+    code = f"import nltk; nltk.data.path[:] = [{str(tmp_path)!r}]; from tasks.mt.metrics import *; require_wordnet()"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "METEOR needs WordNet (NLTK: Refused, writable by other accounts" in error
 
 
 def test_scores_equal_those_of_the_sacrebleu_command(models, tmp_path):

@@ -1,21 +1,23 @@
 """Files as people really save them give what clean ones give, or a message with the place and the cause."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import tempfile
 from pathlib import Path
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import File, InputError
+from orchestrator import InputError
 from tasks.readers import text
-from tasks.readers.table import read_rows
-from tasks.vignettes.nouns import read_pool
+from tasks.readers.table import read_rows, typed_column
 from tests.orchestrator.test_properties import seeded
 
 TRICKY = ["null", "NA", "no", "007", "1e3", "é", "猫", "a, b", "a; b", 'say "hi"', "two\nlines", "x\u2028y", "a|b"]
@@ -69,7 +71,7 @@ def test_lines_end_at_line_feeds_alone(lines, newline, packed):
 
 def test_accents_and_column_names_are_taken_as_they_look(tmp_path):
     (path := tmp_path / "t.csv").write_text("Source,Noun Set\ncafe\u0301,1\n")
-    assert read_rows(path, ["source"])[0].cells == {"source": "caf\u00e9", "noun_set": "1"}
+    assert next(read_rows(path, ["source"])).cells == {"source": "caf\u00e9", "noun_set": "1"}
 
 
 def test_unquoted_tab_separated_text_keeps_its_quotation_marks(tmp_path):
@@ -85,7 +87,7 @@ def test_unquoted_tab_separated_text_keeps_its_quotation_marks(tmp_path):
         ("t.csv", b'source,target\na,b\n"c,d\ne,f', "t.csv:3: a stray quotation mark"),
         ("t.csv", b"source,target\na", "t.csv:2: only 1 of 2 cells"),
         ("t.csv", b"source,target,Source\na,b,c", "t.csv:1: two columns are called 'source'"),
-        ("t.csv.gz", gzip.compress(b"source,target\n" * 9)[:-9], "not a whole gzip file"),
+        ("t.csv.gz", gzip.compress(b"source,target\n" * 9)[:-9], "not a whole .gz file"),
         ("t.jsonl", b'{"source": "a", "target": "b"}\n{"source"', "t.jsonl:2: not valid JSON"),
         ("t.xlsx", b"source,target", "not a readable .xlsx file"),
         ("t.parquet", b"source,target", "not a readable Parquet file"),
@@ -96,32 +98,34 @@ def test_unquoted_tab_separated_text_keeps_its_quotation_marks(tmp_path):
 def test_what_cannot_be_read_is_named(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=message):
-        read_rows(tmp_path / name, ["source", "target"])
+        list(read_rows(tmp_path / name, ["source", "target"]))
+
+
+@pytest.mark.parametrize("ending", [".gz", ".bz2", ".xz", ".zst"])
+def test_compressed_files_are_unpacked_and_a_cut_one_is_named(tmp_path, ending):
+    data = b"source,target\na,b\n"
+    pack = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}.get(ending)
+    packed = pack(data) if pack else pa.compress(data, "zstd", asbytes=True)
+    (path := tmp_path / f"t?#.csv{ending}").write_bytes(packed)
+    assert [row.cells for row in read_rows(path, ["source"])] == [{"source": "a", "target": "b"}]
+    path.write_bytes(packed[:-6])
+    with pytest.raises(InputError, match=f"not a whole {ending} file"):
+        list(read_rows(path, ["source"]))
 
 
 @pytest.mark.parametrize(
-    ("name", "content"),
+    ("separator", "cells", "expected"),
     [
-        ("n.txt", "null\nice cream\n007\nword\n"),
-        ("n.txt", "\ufeffnull \r\n\r\nice cream\r\n007\r\nword"),
-        ("n.txt", "null, ice cream\n007, word\n"),
-        ("n.csv", "null;ice cream;\n;;\n007;word;\n"),
-        ("n.csv", "Noun\nnull\nice cream\n007\nword\n"),
-        ("n.csv", "My nouns\n\nnoun\nnull\nice cream\n007\nword\n"),
-        ("n.tsv", "WORD\tfrequency\nnull\t1\nice cream\t2\n007\t3\nword\t4\n"),
-        ("n.csv", "Nouns\nSet;Noun\na;null\nb;007\na;ice cream\nb;word\n"),
-        ("n.json", '{"a": ["null", "ice cream"], "b": ["007", "word"]}'),
+        (",", ["4.50", "-1.50", "1e-3"], [4.5, -1.5, 0.001]),
+        (",", ["3", "NA", ""], [3, None, None]),
+        (";", ["4,5", "-1", "2,25"], [4.5, -1.0, 2.25]),
+        (",", ["007", "12", "3"], ["007", "12", "3"]),
+        (",", ["NA", "EU", "3"], ["NA", "EU", "3"]),
+        ("\t", ["1,234", "5", "6"], ["1,234", "5", "6"]),
     ],
 )
-def test_every_way_of_saving_nouns_reads_the_same(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content.encode())
-    assert read_pool(File.of(tmp_path / name), 2) == [["null", "ice cream"], ["007", "word"]]
-
-
-def test_nouns_that_are_neither_sets_nor_a_list_are_refused(tmp_path):
-    (tmp_path / "n.txt").write_text("a\nb\nc, d\ne\n")
-    with pytest.raises(InputError, match=r"n\.txt:3: some lines have one noun and others several"):
-        read_pool(File.of(tmp_path / "n.txt"), 2)
-    (tmp_path / "n.txt").write_text("word,kind\ncat,animal\n")
-    with pytest.raises(InputError, match="'word' could be a noun or a column's name"):
-        read_pool(File.of(tmp_path / "n.txt"), 2)
+def test_a_carried_column_is_numeric_where_it_holds_numbers(tmp_path, separator, cells, expected):
+    (path := tmp_path / "t.csv").write_text(
+        "\n".join(f"a{separator}{cell}" for cell in ["x", *cells]).replace("a", "k", 1)
+    )
+    assert repr(typed_column(list(read_rows(path, ["k"])), "x")) == repr(expected)

@@ -1,6 +1,7 @@
 """`vignettes.report` and its statistics."""
 
 import csv
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -123,3 +124,15 @@ def test_whole_numbers_get_whole_ticks():
     rows = [{"epoch": epoch, "loss": 1 / epoch} for epoch in range(1, 21)]
     (axes,) = _figure(Chart("Loss", "", rows, "epoch", "loss", "Nats")).axes
     assert all(tick.is_integer() for tick in axes.get_xticks())
+
+
+def test_a_report_names_models_whose_weights_are_identical(tiny_gpt2, tmp_path):
+    shutil.copytree(tiny_gpt2, tmp_path / "copy")
+    (tmp_path / "copy/README.md").write_text("Step 0")
+    vignettes = run_task(Build(set_sizes=[3], sets=2, rotations=1), tmp_path)
+    models = {"final": {"model": tiny_gpt2}, "early": {"model": tmp_path / "copy"}}
+    models["damaged"] = {"model": tiny_gpt2, "ablation": "shuffle-qk"}
+    scores = {name: run_task(Score(vignettes=vignettes, **model), tmp_path) for name, model in models.items()}
+    result = run_task(Report.model_validate({"scores": scores, "figures": []}), tmp_path)
+    for path in (result.folder / "report.html", result.folder.parent / "notes.txt"):
+        assert "weights are identical: label = final; label = early." in path.read_text()
