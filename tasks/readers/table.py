@@ -1,7 +1,8 @@
 """Reads a table as people save it: finds its header, and gives its rows by column name."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from tasks.readers.formats import RECORD_FORMATS, records, sheets, split_cells, 
 from tasks.readers.text import composed, format_of
 
 SEPARATORS = ",;\t|"
-MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", ".")
+MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "-", ".")
 """What stands for a missing value in a column of numbers."""
 HEADER_WITHIN = 50
 """How many lines may stand above the header."""
@@ -73,7 +74,7 @@ def decimal_mark(separator: str) -> str:
 
 def as_number(cell: Any, decimal: str = ".") -> int | float | None:
     """None for what is no number. Leading zeros make a code, such as 007, and so do more digits than fit."""
-    text = str(cell).replace("−", "-").replace(decimal, ".")
+    text = unicodedata.normalize("NFKC", str(cell)).replace("−", "-").replace(decimal, ".")
     if re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", text):
         return int(text) if len(text) <= 18 else None
     is_float = re.fullmatch(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?", text)
@@ -96,6 +97,15 @@ def typed_column(rows: Sequence[Row], name: str) -> list[Any]:
     return numbers
 
 
+def text_among_numbers(columns: Mapping[str, Sequence[Any]]) -> Iterator[str]:
+    """A sentence about each column that is text although most of its cells are numbers."""
+    for name, cells in columns.items():
+        texts = [cell for cell in cells if isinstance(cell, str) and cell.lower() not in MISSING]
+        odd = [text for text in texts if as_number(text, ",") is None]
+        if 0 < len(odd) < len(texts) / 2:
+            yield f"The column '{name}' is text, and not numbers, because of '{odd[0]}'."
+
+
 def column_name(cell: Any) -> str:
     return "" if cell is None else "_".join(str(cell).lower().split())
 
@@ -111,7 +121,9 @@ def _usual_separator(path: Path) -> str:
 
 
 def _filled(grid: Grid) -> Iterator[tuple[int, list[Any]]]:
-    return ((line, cells) for line, raw in grid if any(cells := [_clean(cell) for cell in raw]))
+    """Without blank rows, and without the fences of a table that was copied out of Markdown."""
+    rows = ((line, cells) for line, raw in grid if any(cells := [_clean(cell) for cell in raw]))
+    return (row for row in rows if not re.fullmatch(r"```\w*", "".join(row[1])))
 
 
 def _clean(cell: Any) -> Any:

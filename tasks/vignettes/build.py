@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from orchestrator import Context, File, InputError, Task, fingerprint, stack
+from tasks.readers.table import text_among_numbers
 from tasks.rows import Row
 from tasks.vignettes.columns import FACTORS, TEXTS, UNITS, WORD_COLUMNS
 from tasks.vignettes.crossing import count_crossed, cross, in_order
@@ -90,7 +91,9 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
         context.save("vignettes", table)
         context.log({"vignettes": table.num_rows})
         if nouns := _noun_tables(pools):
-            context.save("nouns", stack(nouns))
+            context.save("nouns", table := stack(nouns))
+            for note in text_among_numbers(table.drop_columns("word").to_pydict()):
+                context.note(note)
 
     def flaw_in(self, result: Path) -> str | None:
         import pyarrow.parquet as pq

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator import Context, File, InputError, Task, as_text
 from tasks.fields import about
 from tasks.readers.table import Row as TableRow
-from tasks.readers.table import read_rows, typed_column
+from tasks.readers.table import read_rows, text_among_numbers, typed_column
 from tasks.rows import Row, levels
 from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, UNITS, WORD_COLUMNS, split_nouns
 from tasks.vignettes.nouns import without_marks
@@ -28,6 +28,8 @@ class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
 
     def run(self, context: Context) -> None:
         rows = self.vignettes()
+        for note in text_among_numbers({name: [row[name] for row in rows] for name in rows[0] if name not in TEXTS}):
+            context.note(note)
         context.save("vignettes", rows)
         context.log({"vignettes": len(rows)})
 

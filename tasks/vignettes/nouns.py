@@ -98,6 +98,8 @@ def _read(path: Path, column: str | None) -> list[list[Noun]]:
         raise InputError(f"{path}: no column {column or 'noun'}; name the one that holds the nouns as `column`.")
     grid, decimal = read_grid(path)
     grid = [(line, cells) for line, cells in grid if cells[0][:1] != "#" or (cells[0] == "#" and cells[1:])]
+    if len(grid) > 1 and len(grid[0][1]) == 1 and column_name(grid[0][1][0]) in _SURE_HEADERS and len(grid[1][1]) > 1:
+        grid = grid[1:]  # Above sets or a table, it is only a title.
     if grid and (header := _header(path, grid, column, decimal)):
         return _from_table(list(rows_of(path, grid[header[0] :], [header[1]], decimal)), header[1])
     return _without_header(path, grid, decimal)
@@ -112,27 +114,29 @@ def _header(path: Path, grid: Grid, column: str | None, decimal: str) -> tuple[i
     """The header's row and the nouns' column. A header names that column, or stands as text above numbers."""
     names = [[column_name(cell) for cell in cells] for _, cells in grid[: _MOST_TITLE_LINES + 1]]
     top = next((at for at, row in enumerate(names) if len(row) > 1 and any(row[1:])), 0)
-    numeric = _numeric_columns(grid[top + 1 :], decimal)
-    below = [name for name, is_numeric in zip(names[top], numeric, strict=False) if is_numeric]
-    above_numbers = any(as_number(name, decimal) is None and name not in MISSING[1:] for name in below)
-    named = next((name for name in ([column] if column else _HEADERS) if name in names[top]), None)
-    is_sure = column or named in _SURE_HEADERS or {*_SET_COLUMNS, "category"} & {*names[top]}
-    if named and named not in below and (is_sure or above_numbers or sum(map(bool, names[top])) == 1):
-        return top, named
-    for name in [column] if column else _SURE_HEADERS:
-        if found := [at for at, row in enumerate(names) if name in row]:
-            return found[0], name
+    for at, row in enumerate(names):
+        below = [
+            name for name, is_numeric in zip(row, _numeric_columns(grid[at + 1 :], decimal), strict=False) if is_numeric
+        ]
+        above_numbers = any(as_number(name, decimal) is None and name not in MISSING[1:] for name in below)
+        named = next((name for name in ([column] if column else _HEADERS) if name in row), None)
+        is_sure = column or named in _SURE_HEADERS or {*_SET_COLUMNS, "category"} & {*row}
+        fits = above_numbers or (not below and (is_sure or (at == top and sum(map(bool, row)) == 1)))
+        if named and at >= top and (fits or (is_sure and row == [named])):
+            return at, named
+        if at == top:
+            texts = [name for name in row if name and name not in (*below, *_SET_COLUMNS)] if above_numbers else None
+            doubtful = named
     place = f"{path}:{grid[top][0]}"
     if column:
         raise InputError(f"{place}: no column {column}; {suggest(column, filter(None, names[top]))}")
-    texts = [name for name in names[top] if name and name not in (*below, *_SET_COLUMNS)]
-    if above_numbers and len(texts) == 1:
+    if texts and len(texts) == 1:
         return top, texts[0]
-    if above_numbers:
+    if texts is not None:
         raise InputError(f"{place}: it is unclear which column holds the nouns; call it noun, or name it as `column`.")
-    if named:
+    if doubtful:
         raise InputError(
-            f"{place}: '{named}' could be a noun or a column's name; call the column noun, or move this set down."
+            f"{place}: '{doubtful}' could be a noun or a column's name; call the column noun, or move this set down."
         )
     return None
 

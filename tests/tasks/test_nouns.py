@@ -37,6 +37,7 @@ def words(tmp_path, content, name="n.txt", size=2, column=None):
         ("n.tsv", "WORD\tfrequency\nnull\t1\nice cream\t2\n007\t3\nword\t4\n"),
         ("n.csv", "Nouns\nSet;Noun\na;null\nb;007\na;ice cream\nb;word\n"),
         ("n.csv", "noun,category,rating\nnull,x,1\nice cream,x,2\n007,x,3\nword,y,4\n"),
+        ("n.csv", "```csv\nNorms,Values,\nword,n,pos\nnull,1,Noun\nice cream,2,Noun\n007,3,Noun\nword,4,Noun\n```"),
         ("n.json", '{"a": ["null", "ice cream"], "b": ["007", "word"]}'),
         ("n.json", '{"noun": ["null", "ice cream", "007", "word"], "rating": [1, 2, 3, 4]}'),
     ],

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from orchestrator import InputError
 from tasks.readers import text
-from tasks.readers.table import read_rows, typed_column
+from tasks.readers.table import read_rows, text_among_numbers, typed_column
 from tests.orchestrator.test_properties import seeded
 
 TRICKY = ["null", "NA", "no", "007", "1e3", "é", "猫", "a, b", "a; b", 'say "hi"', "two\nlines", "x\u2028y", "a|b"]
@@ -129,3 +129,8 @@ def test_a_carried_column_is_numeric_where_it_holds_numbers(tmp_path, separator,
         "\n".join(f"a{separator}{cell}" for cell in ["x", *cells]).replace("a", "k", 1)
     )
     assert repr(typed_column(list(read_rows(path, ["k"])), "x")) == repr(expected)
+
+
+def test_a_column_that_one_cell_keeps_from_being_numbers_is_named():
+    columns = {"rating": ["4.5", "about 5", "3"], "code": ["a", "b", "7"], "n": [1, 2, None]}
+    assert list(text_among_numbers(columns)) == ["The column 'rating' is text, and not numbers, because of 'about 5'."]
