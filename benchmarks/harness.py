@@ -12,6 +12,8 @@ from statistics import median
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from models.cpu import tune_process
+
 
 def options(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
@@ -21,7 +23,9 @@ def options(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def set_up(arguments: argparse.Namespace) -> torch.device:
+def set_up(arguments: argparse.Namespace, *, training: bool = True) -> torch.device:
+    """As a launch sets up its workers."""
+    tune_process(training=training)
     torch.set_num_threads(arguments.threads)
     device = torch.device(arguments.device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()

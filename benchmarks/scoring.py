@@ -13,22 +13,21 @@ import torch
 from minicons.scorer import IncrementalLMScorer
 
 from benchmarks.harness import matrix_share, options, own_process, race, seconds, set_up
-from models.pretrained import load_causal
-from models.transformer_surprisal import TransformerScorer
-from tasks.lm.hub import find_model, folder_of
-from tasks.lm.vocabulary import Vocabulary
-from tasks.rows import Row
+from orchestrator import as_table
+from tasks.analysis.rows import Row
+from tasks.loading.hub import find_model, folder_of
+from tasks.loading.language_model import LanguageModel
 from tasks.vignettes.build import Build
-from tasks.vignettes.encoding import encode, plain_text
-from tasks.vignettes.scoring import score_encoded
+from tasks.vignettes.score import score_rows
+from tasks.vignettes.vignette import write_out
 
 BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16, 32), "cuda": (16, 32, 64, 128, 256)}
 PROBED_TEXTS = {"cpu": 32, "cuda": 512}
 
 
-def ours(scorer: TransformerScorer, vocabulary: Vocabulary, vignettes: Sequence[Row]) -> list[float]:
-    names = [{"snapshot": 0, "row": row} for row in range(len(vignettes))]
-    bits: list[float] = score_encoded(encode(vignettes, vocabulary), names, scorer)["words"]["surprisal"].to_pylist()
+def ours(model: LanguageModel, vignettes: Sequence[Row]) -> list[float]:
+    tables = score_rows(model, as_table(vignettes), list(range(len(vignettes))))
+    bits: list[float] = tables["words"]["surprisal"].to_pylist()
     return bits
 
 
@@ -56,9 +55,9 @@ def main() -> None:
     parser.add_argument("--sets", type=int, default=4, help="noun sets at 26 tokens, 30 texts each")
     parser.add_argument("--sweep-sets", type=int, default=1, help="noun sets in the sweep, 120 texts each")
     arguments = parser.parse_args()
-    device = set_up(arguments)
+    device = set_up(arguments, training=False)
     folder = folder_of(find_model(arguments.model, None))
-    scorer, vocabulary = TransformerScorer(load_causal(folder).to(device)), Vocabulary.of(folder)
+    model = LanguageModel(folder, "float32", str(device), None, None)
     process = own_process()
 
     def theirs(texts: Sequence[str], batch: int) -> list[Any]:
@@ -70,26 +69,24 @@ def main() -> None:
     }
     for name, build in workloads.items():
         vignettes = build.vignettes()
-        texts = [plain_text(vignette) for vignette in vignettes]
+        texts = [write_out(vignette).text for vignette in vignettes]
         sample = texts[: PROBED_TEXTS[device.type]]
         theirs(sample[:4], 4)
         tried = {batch: seconds(partial(theirs, sample, batch)) for batch in BATCH_SIZES[device.type]}
         best = min(tried, key=tried.__getitem__)
 
-        encoded = encode(vignettes[:8], vocabulary)
+        encoded = model.vocabulary.tokenize(texts[:8], [write_out(vignette).spans[:-1] for vignette in vignettes[:8]])
         expected = [
-            -scores[noun.pieces.start - 1 : noun.pieces.stop - 1].sum().item() / math.log(2)
+            -scores[noun.start - 1 : noun.stop - 1].sum().item() / math.log(2)
             for each, scores in zip(encoded, theirs(texts[:8], best), strict=True)
-            for noun in each.nouns
+            for noun in each.spans
         ]
-        difference = max(
-            abs(one - other) for one, other in zip(ours(scorer, vocabulary, vignettes), expected, strict=False)
-        )
+        difference = max(abs(one - other) for one, other in zip(ours(model, vignettes), expected, strict=False))
         times = race(
-            {"ours": partial(ours, scorer, vocabulary, vignettes), "minicons": partial(theirs, texts, best)},
+            {"ours": partial(ours, model, vignettes), "minicons": partial(theirs, texts, best)},
             arguments.rounds,
         )
-        share = matrix_share(partial(ours, scorer, vocabulary, vignettes), times["ours"], device)
+        share = matrix_share(partial(ours, model, vignettes), times["ours"], device)
         print(
             f"{name}: {len(texts)} texts; ours {len(texts) / times['ours']:.1f}/s at {share}; "
             f"minicons {len(texts) / times['minicons']:.1f}/s at batch {best}; "

@@ -12,9 +12,10 @@ import torch
 
 from benchmarks.harness import Rival, matrix_share, options, race, set_up
 from orchestrator import run_task
+from tasks.data.tokens import read_tokens
+from tasks.lm.architectures import Gpt2
 from tasks.lm.corpus import Corpus
-from tasks.lm.tokenizing import read_tokens
-from tasks.lm.train import Gpt2, Train
+from tasks.lm.train import Train
 
 
 def trainer_loop(task: Train, vocabulary: int, device: str) -> Callable[[], None]:

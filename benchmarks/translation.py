@@ -16,9 +16,8 @@ from benchmarks.harness import Rival, matrix_share, options, race, set_up
 from orchestrator import Input, run_task
 from tasks.mt.corpus import Corpus
 from tasks.mt.train import Train
-from tasks.mt.trainee import TranslationTrainee, read_split
-from tasks.training.stepper import Stepper
-from tasks.training.team import Team
+from tasks.mt.trainee import read_split
+from tasks.training.stepper import ProcessGroup, Stepper
 
 VOCABULARY, WIDTH, BATCH, RATE = 8192, 128, 64, 1e-4
 
@@ -70,8 +69,8 @@ def padded_loop(corpus: Path, examples: list[int], device: str) -> Callable[[], 
 class Ours:
     def __init__(self, corpus: Input, steps: int, device: torch.device, schedule: dict[str, int] | None) -> None:
         task = Train.model_validate({"corpus": corpus, "memory": schedule and {"schedule": schedule}})
-        trainee = TranslationTrainee(task)
-        self._stepper = Stepper(trainee, task, Team(0, 1, device))
+        trainee = task.trainee()
+        self._stepper = Stepper(trainee, task, ProcessGroup(0, 1, device))
         # Evenly through the lengths, so that a few steps stand for an epoch.
         whole = sorted(
             (batch for batch in trainee.batches(0) if len(batch.examples) == BATCH), key=lambda batch: batch.tokens

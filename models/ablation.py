@@ -1,8 +1,10 @@
-"""Damages a transformer's attention in place, to find out what its memory depends on."""
+"""Ablates a transformer's attention during a block, and leaves the loaded model as it was."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -26,8 +28,8 @@ def _weight(layer: nn.Module) -> Tensor:
 
 
 def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
-    if not hasattr(model.config, "get_text_config"):
-        raise CannotAblate("it has no attention")
+    if not hasattr(getattr(model, "config", None), "get_text_config"):
+        raise CannotAblate("it is not a model of `transformers`")
     found = [module for module in model.modules() if any(hasattr(module, name) for name in _INPUTS)]
     if len(found) != model.config.get_text_config().num_hidden_layers:
         raise CannotAblate(
@@ -53,24 +55,36 @@ def _queries_and_keys(model: PreTrainedModel) -> Iterator[Tensor]:
             raise CannotAblate(f"it is not known here where a {config.model_type} model keeps its queries and keys")
 
 
-def shuffle_queries_and_keys(model: PreTrainedModel, seed: int, *, within_heads: bool) -> None:
-    """Permute all entries of each query and key matrix, or of each head's part of it. Values and biases stay."""
+@contextmanager
+def shuffled_queries_and_keys(model: PreTrainedModel, seed: int, *, within_heads: bool) -> Iterator[None]:
+    """All entries of each query and key matrix are permuted, or of each head's part of it. Values and biases stay."""
     generator = torch.Generator().manual_seed(seed)
-    for matrix in _queries_and_keys(model):
-        for part in matrix.unbind(0) if within_heads else [matrix]:
-            part.copy_(part.flatten()[torch.randperm(part.numel(), generator=generator)].view(part.shape))
+    with ExitStack() as undo:
+        for matrix in _queries_and_keys(model):
+            undo.callback(matrix.copy_, matrix.to("cpu", copy=True))
+            for part in matrix.unbind(0) if within_heads else [matrix]:
+                part.copy_(part.flatten()[torch.randperm(part.numel(), generator=generator)].view(part.shape))
+        yield
 
 
-def silence_heads(model: PreTrainedModel, heads: Mapping[int, Sequence[int] | None]) -> None:
-    """Make the given heads of each given layer, or all of them for None, add nothing to the layer's output."""
+@contextmanager
+def silenced_heads(model: PreTrainedModel, heads: Mapping[int, Sequence[int] | None]) -> Iterator[None]:
+    """The given heads of each given layer, or all of them for None, add nothing to the layer's output."""
     layers, count = _attention_layers(model), model.config.get_text_config().num_attention_heads
-    for number, chosen in heads.items():
-        if number >= len(layers):
-            raise CannotAblate(f"there is no layer {number}; its layers are 0 to {len(layers) - 1}")
-        if chosen and max(chosen) >= count:
-            raise CannotAblate(f"there is no head {max(chosen)}; a layer's heads are 0 to {count - 1}")
-        name = next((name for name in _OUTPUTS if hasattr(layers[number], name)), None)
-        if name is None:
-            raise CannotAblate(f"it is not known here where a {model.config.model_type} model joins its heads")
-        by_head = _weight(layers[number].get_submodule(name)).unflatten(1, (count, -1))  # (outputs, heads, head width)
-        by_head[:, list(range(count) if chosen is None else chosen)] = 0
+
+    def silence(chosen: list[int], _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        by_head: Tensor = inputs[0].unflatten(-1, (count, -1))  # (…, heads, head width)
+        return by_head.index_fill(-2, torch.tensor(chosen, device=by_head.device), 0).flatten(-2)
+
+    with ExitStack() as hooks:
+        for number, chosen in heads.items():
+            if number >= len(layers):
+                raise CannotAblate(f"there is no layer {number}; its layers are 0 to {len(layers) - 1}")
+            if chosen and max(chosen) >= count:
+                raise CannotAblate(f"there is no head {max(chosen)}; a layer's heads are 0 to {count - 1}")
+            name = next((name for name in _OUTPUTS if hasattr(layers[number], name)), None)
+            if name is None or getattr(model.config, "slow_but_exact", False):  # BLOOM then bypasses the layer.
+                raise CannotAblate(f"it is not known here where a {model.config.model_type} model joins its heads")
+            hook = partial(silence, list(range(count) if chosen is None else chosen))
+            hooks.enter_context(layers[number].get_submodule(name).register_forward_pre_hook(hook))
+        yield

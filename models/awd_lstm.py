@@ -2,15 +2,29 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from models.dropout import dropout
+from models.cpu.dropout import dropout
 from models.output_layer import cross_entropy, token_nats
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default cuDNN runs a float32 LSTM in TF32, with ten bits of mantissa. The backward pass needs this too."""
+    cudnn: Any = torch.backends.cudnn
+    before, cudnn.rnn.fp32_precision = cudnn.rnn.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.rnn.fp32_precision = before
+
 
 State = list[tuple[Tensor, Tensor]]
 """For each layer, its hidden and cell state as (1, streams, width)."""

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 from transformers.utils import logging
 
-from models.gpt2_kernels import fuse_activations
+from models.cpu.gpt2 import fuse_activations
 
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
@@ -41,13 +41,3 @@ def load_causal(folder: Path, dtype: torch.dtype = torch.float32, *, random_seed
     fuse_activations(model)
     model.eval()
     return model
-
-
-@torch.inference_mode()
-def is_causal(model: PreTrainedModel) -> bool:
-    """`transformers` also loads encoders such as BERT as causal models, though they see what they predict."""
-    one, other = (
-        model(input_ids=torch.tensor([[1, 2, last]], device=model.device), use_cache=False).logits[0, 0]
-        for last in (3, 4)
-    )
-    return torch.allclose(one, other, atol=1e-3, rtol=0.02 if model.dtype.itemsize == 2 else 1e-5, equal_nan=True)

@@ -24,4 +24,6 @@ def save_weights(network: nn.Module, folder: Path) -> None:
 def load_weights(network: nn.Module, folder: Path) -> None:
     saved = load_file(folder / WEIGHTS_FILE)
     for name, tensor in _tensors(network).items():
+        if name not in saved or saved[name].shape != tensor.shape:
+            raise ValueError(f"the saved weights have no {name} of the shape {list(tensor.shape)}")
         tensor.copy_(saved[name])

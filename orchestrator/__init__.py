@@ -1,19 +1,16 @@
 """Plans, run on Ray and logged to MLflow. The names here are all that a task or a notebook needs."""
 
-from orchestrator.checksums import checksums_of, first_damaged
 from orchestrator.errors import InputError, JobError, suggest
-from orchestrator.export import write_csv
-from orchestrator.notebook import results
-from orchestrator.storage import staged_file, staged_folder
-from orchestrator.tables import as_text, stack
+from orchestrator.results import results
+from orchestrator.storage import checksums_of, first_damaged, staged_file, staged_folder
+from orchestrator.tables import as_table, as_text, read_table, stack, write_csv
 from orchestrator.task.base import Derived, Formerly, Params, ShardedTask, Task, TrainingTask, Unkeyed
 from orchestrator.task.context import Context
-from orchestrator.task.direct import run_task
-from orchestrator.task.files import File, FileOrFolder, locate
+from orchestrator.task.files import File, FileOrFolder, locate, remember
 from orchestrator.task.inputs import Gathered, Input, made_by, with_table
 from orchestrator.task.keys import fingerprint
-from orchestrator.task.memo import remember
 from orchestrator.version import VERSION as __version__
+from orchestrator.worker.run import run_task
 
 __all__ = [
     "Context",
@@ -31,12 +28,14 @@ __all__ = [
     "TrainingTask",
     "Unkeyed",
     "__version__",
+    "as_table",
     "as_text",
     "checksums_of",
     "fingerprint",
     "first_damaged",
     "locate",
     "made_by",
+    "read_table",
     "remember",
     "results",
     "run_task",

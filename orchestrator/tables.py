@@ -1,9 +1,11 @@
-"""A result's Arrow tables: saved, read, and stacked over several cells with a column per axis."""
+"""A result's Arrow tables: saved, read, written as text, and stacked over several cells with a column per axis."""
 
 from __future__ import annotations
 
+import csv
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,14 +77,19 @@ def _concatenate(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="permissive")
 
 
-def write_table(path: Path, rows: Any, caption: str = "") -> None:
-    """Write an Arrow table, a data frame, a dict of columns or a list of rows as Parquet."""
+def as_table(rows: Any) -> pa.Table:
+    """From an Arrow table, a data frame, a dict of columns or a list of rows."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     if isinstance(rows, list):
         rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
-    table = pa.table(rows).replace_schema_metadata({"caption": caption} if caption else None)
+    return pa.table(rows)
+
+
+def write_table(path: Path, rows: Any, caption: str = "") -> None:
+    import pyarrow.parquet as pq
+
+    table = as_table(rows).replace_schema_metadata({"caption": caption} if caption else None)
     with path.open("wb") as file:
         pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
@@ -99,3 +106,42 @@ def read_table(folder: Path, name: str) -> pa.Table:
         return pq.ParquetFile(data, page_checksum_verification=True).read()
     except (OSError, ValueError, pa.ArrowException):
         raise JobError(f"{path} is damaged; run the plan again to redo it.") from None
+
+
+def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    for batch in table.to_batches(10_000):
+        yield from batch.to_pylist()
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has neither NaN nor infinity, so they become null."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if isinstance(value, list | dict):
+        return _json(value)
+    if isinstance(value, str) and (value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))):
+        return f"'{value}"
+    return value
+
+
+def write_csv(table: pa.Table, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, table.column_names))
+        writer.writerows(map(_cell, row.values()) for row in _rows(table))
+
+
+def write_jsonl(table: pa.Table, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(_json(row) + "\n" for row in _rows(table))

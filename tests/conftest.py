@@ -43,7 +43,7 @@ def trainings(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def gpt2():
-    from tasks.lm.hub import find_model
+    from tasks.loading.hub import find_model
 
     return find_model("openai-community/gpt2", None).folder()
 

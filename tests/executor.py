@@ -5,34 +5,34 @@ from collections import deque
 from contextlib import nullcontext
 
 from orchestrator import InputError
-from orchestrator.scheduler.capacity import Node
-from orchestrator.scheduler.work import Done
-from orchestrator.scheduler.worker import Seat, ShardWorker, failed_check, run_whole
+from orchestrator.launch.capacity import Node
+from orchestrator.worker.run import Placement, ShardWorker, failed_check, run_whole
+from orchestrator.worker.work import Done
 
 
 class InProcess:
     is_remote = False
 
-    def __init__(self, site):
-        self._site = site
+    def __init__(self, environment):
+        self._environment = environment
         self._queue = deque()
 
     def nodes(self):
         return [Node("here", 1, 0, 1e9)]
 
     def check_nodes(self, checks, *, with_gpus):
-        if problem := failed_check(self._site, checks):
+        if problem := failed_check(self._environment, checks):
             raise InputError(problem)
 
     def run(self, work, request, node, ended):
-        self._queue.append((lambda: run_whole(work, Seat("here")), ended))
+        self._queue.append((lambda: run_whole(work, Placement("here")), ended))
 
     def train(self, work, request, ended):
         self.run(work, request, None, ended)
 
     def start_actor(self, request, node, started):
         self._queue.append((Done, started))
-        return ShardWorker(Seat("here"))
+        return ShardWorker(Placement("here"))
 
     def call(self, actor, method, arguments, ended):
         self._queue.append((lambda: getattr(actor, method)(*arguments), ended))
@@ -58,5 +58,5 @@ class InProcess:
         self._queue.clear()
 
 
-def connect(address, site):
-    return nullcontext(InProcess(site))
+def connect(address, environment):
+    return nullcontext(InProcess(environment))

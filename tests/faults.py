@@ -43,23 +43,23 @@ def _saved(project):
     """What the journal must never show again."""
     loaded, saved = project.load(), set()
     for key, job in loaded.study.jobs.items():
-        standing, task = loaded.standings[key], job.task
-        if job.cells[0].step == "numbers" and standing.result:
+        status, task = loaded.statuses[key], job.task
+        if job.cells[0].step == "numbers" and status.result:
             saved.add(f"numbers {task.count}")
-        elif job.cells[0].step == "powers" and standing.folder:
+        elif job.cells[0].step == "powers" and status.folder:
             numbers = (
                 range(task.exponent)
-                if standing.result
-                else [int(path.name[:6]) - 1 for path in standing.folder.shards.glob("[0-9]*")]
+                if status.result
+                else [int(path.name[:6]) - 1 for path in status.folder.shards.glob("[0-9]*")]
             )
             saved |= {f"shard {number}^{task.exponent}" for number in numbers}
-    return saved, {key: each.result.attempt.id for key, each in loaded.standings.items() if each.result}
+    return saved, {key: each.result.attempt.id for key, each in loaded.statuses.items() if each.result}
 
 
 def _results(project):
     tables = [project.table(step) for step in ("numbers", "powers", "total")]
     loaded = project.load()
-    return tables, [weights(loaded.standings[cell.key].folder.output) for cell in loaded.study.steps.get("train", [])]
+    return tables, [weights(loaded.statuses[cell.key].folder.output) for cell in loaded.study.steps.get("train", [])]
 
 
 def run_with_faults(project, cluster, faults, seed, counts, epochs=0):

@@ -175,7 +175,7 @@ class Project:
         return [cell["state"] for cell in self.status()]
 
     def load(self, *overrides, plan="plan.yaml", where=()):
-        from orchestrator.loading import load
+        from orchestrator.workspace.status import load
 
         path = self.folder / plan
         return load(str(path) if path.exists() else plan, self.workspace, overrides, where)
@@ -184,10 +184,10 @@ class Project:
         return json.loads(self.call("status", plan, "--json", *arguments))
 
     def table(self, step, name=None, *overrides, plan="plan.yaml"):
-        from orchestrator.collect import results_of
+        from orchestrator.results import results_of
 
         loaded = self.load(*overrides, plan=plan)
-        found = results_of(loaded.study, loaded.standings, step)
+        found = results_of(loaded.study, loaded.statuses, step)
         assert not found.missing
         return found.table(name)
 

@@ -10,9 +10,8 @@ import pytest
 from typer.main import get_command
 
 from orchestrator.cli.app import app
-from orchestrator.plan.nodes import Place
-from orchestrator.plan.parser import parse
 from orchestrator.plan.reader import SHIPPED
+from orchestrator.plan.syntax import Place, parse
 from tests.test_shipped_plans import study_of
 
 ROOT = Path(__file__).parents[1]

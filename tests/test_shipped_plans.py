@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.plan.expand import expand
 from orchestrator.plan.reader import find_plan, read_plan, shipped_plans
-from orchestrator.task.memo import remembering
+from orchestrator.plan.study import expand
+from orchestrator.task.files import remembering
 
 JOBS = {
     "quickstart": {

@@ -4,14 +4,16 @@ from contextlib import contextmanager
 from itertools import islice
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from orchestrator import Context, run_task
 from tasks.lm import corpus as lm_corpus
 from tasks.lm import train as lm_train
-from tasks.lm.generated import generated_lines
+from tasks.lm.corpus import generated_lines
 from tasks.mt import corpus as mt_corpus
 from tasks.mt import train as mt_train
+from tasks.training.module import ModuleTraining
 
 KINDS = ["gpt2", "awd-lstm", "translator"]
 MODELS = {
@@ -78,3 +80,16 @@ def crashing_at(step):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
         patch.setattr(Context, "progress", progress)
         yield
+
+
+class Line(ModuleTraining, name="test.line"):
+    width: int = 1
+
+    def network(self):
+        return torch.nn.Linear(self.width, 1)
+
+    def examples(self, split):
+        return [{"x": torch.tensor([x / 10]), "y": 3 * x / 10 - 1} for x in range(20 if split == "train" else 3)]
+
+    def loss(self, network, batch):
+        return (network(batch["x"])[:, 0] - batch["y"]).square().mean()

@@ -1,1 +1,4 @@
-"""A Transformer whose decoder can write tokens to a working memory (Sagirova and Burtsev)."""
+"""The encoder-decoder with working memory, and the special tokens of its vocabularies."""
+
+PAD, START, END, MEM = range(4)
+SPECIALS = ["[pad]", "[start]", "[end]", "[mem]"]

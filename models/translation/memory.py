@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from models.translation.tokens import MEM, START
+from models.translation import MEM, START
 
 FIRST_WORD = MEM + 1
 """No special token is ever chosen for memory: an end there would look like the end of the sentence."""

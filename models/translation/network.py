@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, relu, scaled_dot_product_attention
 
-from models.dropout import dropout
-from models.translation.tokens import MEM, PAD
+from models.cpu.dropout import dropout
+from models.translation import MEM, PAD
 
 NORM_EPSILON = 1e-6
 
@@ -28,7 +28,7 @@ class TranslatorConfig:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncoderOutput:
     """What the decoder needs of a batch of sources."""
 
     keys_values: list[Tensor]
@@ -36,8 +36,8 @@ class Encoded:
     mask: Tensor
     """(batch, 1, 1, source), true at real tokens."""
 
-    def select(self, rows: Tensor) -> "Encoded":
-        return Encoded([each.index_select(1, rows) for each in self.keys_values], self.mask[rows])
+    def select(self, rows: Tensor) -> "EncoderOutput":
+        return EncoderOutput([each.index_select(1, rows) for each in self.keys_values], self.mask[rows])
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
@@ -122,7 +122,7 @@ class Translator(nn.Module):
         waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
         return tokens * math.sqrt(width) + waves.to(tokens.dtype)
 
-    def encode(self, source: Tensor) -> Encoded:
+    def encode(self, source: Tensor) -> EncoderOutput:
         """(batch, source), padded on the right."""
         source = nn.functional.pad(source, (self.config.encoder_memory, 0), value=MEM)
         mask = (source != PAD)[:, None, None]
@@ -131,7 +131,7 @@ class Translator(nn.Module):
         for layer in self.encoder:
             values = layer(values, mask)
         values = self.encoder_norm(values)
-        return Encoded([layer.split_heads(layer.cross_in(values)) for layer in self.decoder_layers()], mask)
+        return EncoderOutput([layer.split_heads(layer.cross_in(values)) for layer in self.decoder_layers()], mask)
 
     def decoder_layers(self) -> list[Layer]:
         return [layer for layer in self.decoder if isinstance(layer, Layer)]
@@ -143,7 +143,7 @@ class Translator(nn.Module):
         inputs = self._embed(embedded, positions) + self.flag_embedding(flags.long())
         return dropout(inputs, self.config.dropout, self.training)
 
-    def decode(self, source: Encoded, tokens: Tensor, flags: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+    def decode(self, source: EncoderOutput, tokens: Tensor, flags: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
         """Tokens and flags (batch, length) to (batch, length, width). `mask` is true where a query may see a key."""
         values = self.decoder_inputs(tokens, flags, positions)
         for layer, keys_values in zip(self.decoder, source.keys_values, strict=True):

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from models.output_layer import cross_entropy
-from models.translation.decoder_state import DecoderState
+from models.translation import PAD
+from models.translation.decoding import DecoderState
 from models.translation.memory import MemoryRule, Seeds
-from models.translation.network import Encoded, Translator
-from models.translation.tokens import PAD
+from models.translation.network import EncoderOutput, Translator
 
 
 @torch.inference_mode()
 def _write(
-    network: Translator, rule: MemoryRule, source: Encoded, reference: Tensor, targets: Tensor, seeds: Seeds
+    network: Translator, rule: MemoryRule, source: EncoderOutput, reference: Tensor, targets: Tensor, seeds: Seeds
 ) -> DecoderState:
     state = DecoderState(network, rule, source, seeds, reference.shape[1])
     # A row drops out once it can write no more: its memory is full, or its end token is in place.
@@ -28,7 +28,7 @@ def _write(
 
 
 def roll_out(
-    network: Translator, rule: MemoryRule, source: Encoded, reference: Tensor, seeds: Seeds
+    network: Translator, rule: MemoryRule, source: EncoderOutput, reference: Tensor, seeds: Seeds
 ) -> tuple[Tensor, Tensor]:
     """References (batch, length), from start to end and padded, to mixed tokens and their flags (batch, longer)."""
     if not rule.size:
@@ -42,14 +42,14 @@ def roll_out(
     return torch.where(flags, state.tokens[:, : flags.shape[1]], filled), flags
 
 
-def mixed_hidden(network: Translator, rule: MemoryRule, source: Encoded, tokens: Tensor, flags: Tensor) -> Tensor:
+def mixed_hidden(network: Translator, rule: MemoryRule, source: EncoderOutput, tokens: Tensor, flags: Tensor) -> Tensor:
     """One pass over whole sequences, to (batch, length, width)."""
     positions = torch.arange(tokens.shape[1], device=tokens.device)
     return network.decode(source, tokens, flags, positions, rule.sees(positions[:, None], positions))
 
 
 def reference_loss(
-    network: Translator, rule: MemoryRule, source: Encoded, tokens: Tensor, flags: Tensor, smoothing: float = 0.0
+    network: Translator, rule: MemoryRule, source: EncoderOutput, tokens: Tensor, flags: Tensor, smoothing: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """The summed loss and nats, at just the positions that a reference token follows."""
     hidden = mixed_hidden(network, rule, source, tokens[:, :-1], flags[:, :-1])

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.translation.decoder_state import DecoderState
+from models.translation import END, MEM, PAD, START
+from models.translation.decoding import DecoderState
 from models.translation.memory import MemoryRule, Seeds
 from models.translation.network import Translator
-from models.translation.tokens import END, MEM, PAD, START
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,21 @@ import errno
 import io
 import os
 import sys
-from contextlib import nullcontext
 from gc import set_threshold
+from importlib.metadata import entry_points
 from typing import Annotated
 
 import typer
 
-from orchestrator.bundle import PAD, open_bundle
-from orchestrator.cli import describe, gc, inspect, run, submit, translate
+from orchestrator.cli import describe, inspect, run, submit
 from orchestrator.cli.output import complain
 from orchestrator.errors import InputError, JobError
-from orchestrator.signals import INTERRUPTED
-from orchestrator.task.origin import coming_from
+from orchestrator.launch.driver import INTERRUPTED
+from orchestrator.task.files import Origin, coming_from
+from orchestrator.task.registry import claim_packages
 from orchestrator.version import VERSION
-from orchestrator.workspace.records import DISK_FULL
+from orchestrator.worker.work import BUNDLE_KEY
+from orchestrator.workspace.jobs import DISK_FULL
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -31,13 +32,15 @@ for command in (
     submit.submit,
     submit.follow,
     submit.stop,
-    translate.translate,
-    gc.gc,
+    inspect.gc,
     describe.init,
     describe.tasks,
     describe.schema,
 ):
     app.command()(command)
+claim_packages()
+for entry in entry_points(group="orchestrator.commands"):
+    app.command(entry.name)(inspect.on_a_result(entry.load()))
 
 
 def _print_version(asked: bool) -> None:
@@ -55,6 +58,14 @@ def about(
     """Run experiments on memory in language models from one YAML plan. Start with: orchestrator run quickstart"""
 
 
+def _origin() -> Origin:
+    if BUNDLE_KEY not in os.environ:
+        return Origin()
+    from orchestrator.cluster.submission import open_bundle
+
+    return open_bundle()
+
+
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     set_threshold(100_000)  # A large plan is many objects and no garbage.
@@ -65,7 +76,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with coming_from(open_bundle()) if PAD in os.environ else nullcontext():
+        with coming_from(_origin()):
             app(prog_name="orchestrator")
     except (InputError, JobError) as error:
         complain(f"Error: {error}")

@@ -1,24 +1,26 @@
-"""The commands that only look."""
+"""The commands that look into a workspace, and the one that frees space in it."""
 
 import json
 import signal
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from orchestrator.cli import options
 from orchestrator.cli.output import complain, count, duration, print_rows, print_table, say, some
-from orchestrator.collect import results_of
-from orchestrator.errors import JobError
-from orchestrator.export import export
-from orchestrator.loading import load
+from orchestrator.errors import InputError, JobError, suggest
+from orchestrator.results import export, results_of
+from orchestrator.storage import try_lock
+from orchestrator.task.inputs import Input, located
 from orchestrator.tracking.store import Store
-from orchestrator.workspace.estimate import remaining
-from orchestrator.workspace.reasons import Reasons
-from orchestrator.workspace.workspace import Workspace
+from orchestrator.workspace.garbage import find_garbage, needs_of, stored_keys
+from orchestrator.workspace.status import OpenStudy, Reasons, load, remaining
+from orchestrator.workspace.workspace import LaunchRecord, Workspace
 
 
 def status(
@@ -30,8 +32,8 @@ def status(
 ) -> None:
     """Show each cell's state, and why it would run."""
     loaded = load(plan, workspace, overrides or (), where or ())
-    standings, cells = loaded.standings, loaded.study.cells
-    reasons = Reasons(loaded.study, loaded.workspace, standings)
+    statuses, cells = loaded.statuses, loaded.study.cells
+    reasons = Reasons(loaded.study, loaded.workspace, statuses)
     if as_json:
         print(
             json.dumps(
@@ -40,21 +42,19 @@ def status(
                         "step": c.step,
                         "axes": c.axes,
                         "key": c.key,
-                        "state": standings[c.key].state,
+                        "state": statuses[c.key].state,
                         "reason": reasons.of(c),
-                        "folder": str(folder.output) if (folder := standings[c.key].folder) else None,
+                        "folder": str(folder.output) if (folder := statuses[c.key].folder) else None,
                     }
                     for c in cells
                 ]
             )
         )
         return
-    print_rows(
-        ["cell", "state", "reason"], [[cell.name, standings[cell.key].state, reasons.of(cell)] for cell in cells]
-    )
-    states = Counter(standing.state for standing in standings.values())
-    say(f"\n{count(len(standings), 'job')}: {', '.join(f'{number:,} {state}' for state, number in states.items())}.")
-    if (left := remaining(loaded.study, standings)).seconds:
+    print_rows(["cell", "state", "reason"], [[cell.name, statuses[cell.key].state, reasons.of(cell)] for cell in cells])
+    states = Counter(status.state for status in statuses.values())
+    say(f"\n{count(len(statuses), 'job')}: {', '.join(f'{number:,} {state}' for state, number in states.items())}.")
+    if (left := remaining(loaded.study, statuses)).seconds:
         at_once = max(1, states["running"])
         unknown = f", and {count(left.unknown, 'job')} of steps that have not finished one yet" if left.unknown else ""
         say(f"About {duration(left.seconds / at_once)} to go at {count(at_once, 'job')} at a time{unknown}.")
@@ -71,7 +71,7 @@ def results(
 ) -> None:
     """Show a step's table over its finished cells, with a column per axis."""
     loaded = load(plan, workspace, overrides or (), where or ())
-    found = results_of(loaded.study, loaded.standings, step)
+    found = results_of(loaded.study, loaded.statuses, step)
     rows = found.table(table)
     if output:
         export(rows, output)
@@ -95,13 +95,13 @@ def logs(
     """Show what a step's jobs printed, and their tracebacks."""
     loaded = load(plan, workspace, overrides or (), where or ())
     for cell in loaded.study.cells_of(step):
-        standing = loaded.standings[cell.key]
-        folder = standing.store.folder(standing.attempt) if standing.attempt else standing.folder
-        say(f"== {cell.name}: {standing.state}" + (f" ({folder.root})" if folder else ""))
+        status = loaded.statuses[cell.key]
+        folder = status.store.folder(status.attempt) if status.attempt else status.folder
+        say(f"== {cell.name}: {status.state}" + (f" ({folder.root})" if folder else ""))
         text = (
             folder.log.read_text(encoding="utf-8", errors="replace").rstrip() if folder and folder.log.exists() else ""
         )
-        failure = standing.attempt.failure if standing.attempt else None
+        failure = status.attempt.failure if status.attempt else None
         if failure and failure.message not in text:
             text = f"{text}\n{failure.message}".lstrip()
         if text:
@@ -114,7 +114,7 @@ def ui(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 5000, or a free one.")] = None,
 ) -> None:
     """Start MLflow's UI on the workspace, and print a link to the runs of each plan."""
-    from orchestrator.tracking.ui import experiments, runs_link, serving
+    from orchestrator.tracking.store import experiments, runs_link, serving
 
     opened = Workspace(workspace)
     opened.require()
@@ -136,3 +136,121 @@ def ui(
         print_links(address)
         say("Ctrl-C stops the server.")
         raise JobError(f"MLflow's server ended with code {server.wait()}; see {opened.mlflow / 'ui.log'}.")
+
+
+def gc(
+    workspace: options.WorkspaceFolder = options.DEFAULT_WORKSPACE,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete what is listed.")] = False,
+    forget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLAN", help="Drop a plan's launches, by its name or file; or one of them, by its id."),
+    ] = None,
+    unclaimed: Annotated[
+        bool, typer.Option("--unclaimed", help="Also the jobs of which it is not on record which plan made them.")
+    ] = False,
+) -> None:
+    """List the jobs that no plan needs, as it was last run or as it now stands. Each set of overrides counts."""
+    opened = Workspace(workspace)
+    opened.require()
+    opened.lock.parent.mkdir(exist_ok=True)
+    if (lock := try_lock(opened.lock) if yes else nullcontext()) is None:
+        raise InputError("a launch is using this workspace; try again when it has ended.")
+    with lock:
+        launches = opened.launches()
+        for path in sorted(set(opened.root.glob("launches/[!.]*.json")) - launches.keys()):
+            raise InputError(
+                f"{path} is damaged, so it is unknown what that plan needs; run the plan again, or delete this file."
+            )
+        forgotten = {path for name in forget or [] for path in _named(name, launches)}
+        rows = [
+            [
+                path.stem[:8],
+                launch.name,
+                " ".join(
+                    [*(f"--set {each}" for each in launch.overrides), *(f"--where {each}" for each in launch.where)]
+                ),
+                "forget" if path in forgotten else "keep",
+            ]
+            for path, launch in launches.items()
+        ]
+        print_rows(["id", "plan", "overrides", ""], rows)
+        needed: set[str] = set()
+        for path in [path for path in launches if path not in forgotten]:
+            keys, problem = needs_of(launches[path], opened)
+            needed |= keys
+            if problem and launches[path].earlier:
+                say(f"Keeping every job that {path.stem[:8]} ever had, as its plan cannot be read: {problem}.")
+        unknown = {key for key in stored_keys(opened) if (job := opened.job(key)).manifest() or job.unfinished()}
+        unknown -= needed.union(*(launch.keys for launch in launches.values()))
+        if unknown and not unclaimed:
+            say(f"Keeping {count(len(unknown), 'job')} that no launch on record claims; --unclaimed lists them too.")
+        garbage = find_garbage(opened, needed if unclaimed else needed | unknown)
+        sizes = [each.size() / 1e6 for each in garbage]
+        if garbage:
+            say()
+            print_rows(
+                ["folder", "what", "MB"],
+                [
+                    [str(each.folder.relative_to(opened.root)), each.what, size]
+                    for each, size in zip(garbage, sizes, strict=True)
+                ],
+            )
+        if yes:
+            for each in garbage:
+                each.delete()
+            for path in forgotten:
+                path.unlink()
+    total = f"{count(len(garbage), 'folder')}, {sum(sizes):,.1f} MB"
+    say(f"\nDeleted {total}." if yes else f"\nNot needed: {total}. Nothing changes without --yes.")
+
+
+def _named(name: str, launches: dict[Path, LaunchRecord]) -> list[Path]:
+    found = [
+        path
+        for path, launch in launches.items()
+        if name in (launch.name, path.stem[:8]) or Path(name).resolve() == Path(launch.path).resolve()
+    ]
+    if not found:
+        raise InputError(
+            f"no plan called '{name}' has run in this workspace; "
+            f"{suggest(name, dict.fromkeys(each.name for each in launches.values()))}"
+        )
+    return found
+
+
+def on_a_result(function: Callable[..., Iterable[str]]) -> Callable[..., None]:
+    """Make a command of a function that takes a finished cell, as an `Input`, and its own options, and yields lines."""
+
+    def command(
+        plan: options.Plan,
+        step: options.Step,
+        workspace: options.WorkspaceFolder = options.DEFAULT_WORKSPACE,
+        overrides: options.Overrides = None,
+        where: options.Where = None,
+        **own: Any,
+    ) -> None:
+        for line in function(_only_result(load(plan, workspace, overrides or (), where or ()), step), **own):
+            say(line)
+
+    shared, own = (list(signature(each, eval_str=True).parameters.values()) for each in (command, function))
+    parameters = [*shared[:-1], *(each.replace(kind=each.KEYWORD_ONLY) for each in own[1:])]
+    vars(command)["__signature__"], command.__doc__ = Signature(parameters), function.__doc__
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
+
+
+def _only_result(loaded: OpenStudy, step: str) -> Input:
+    job, *others = (loaded.study.jobs[key] for key in dict.fromkeys(cell.key for cell in loaded.study.cells_of(step)))
+    if others:
+        names = some([each.name for each in (job, *others)])
+        raise InputError(f"the step has several cells ({names}); choose one with --where.")
+
+    def output_of(key: str) -> Path:
+        status = loaded.statuses[key]
+        if status.result is None:
+            raise InputError(f"{job.name} is not done; run the plan first.")
+        if damage := status.store.damage(status.result, "all"):
+            raise InputError(f"{damage}; run the plan again to redo it.")
+        return status.store.folder(status.result.attempt).output
+
+    return Input(job.key, located(job.task, output_of), location=output_of(job.key))

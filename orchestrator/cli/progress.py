@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.cli.output import duration, printable, say
+from orchestrator.launch.queue import Change, JobQueue
 from orchestrator.plan.study import Job
-from orchestrator.scheduler.board import Board, Change
-from orchestrator.task.progress import Progress
+from orchestrator.task.context import Progress
 
 FRAME_SECONDS = 0.5
 MOST_RUNNING_SHOWN = 12
@@ -27,12 +27,12 @@ def _in_words(progress: Progress) -> str:
 
 
 class _Display:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, queue: JobQueue) -> None:
+        self._queue = queue
         self._began = time.monotonic()
         self._shown = self._began
         self._started: dict[str, float] = {}
-        self._totals = Counter(board.study.jobs[key].cells[0].step for key in board.requests)
+        self._totals = Counter(queue.study.jobs[key].cells[0].step for key in queue.requests)
         self._ended: dict[Change, Counter[str]] = {"done": Counter(), "failed": Counter()}
         self.live: Live | None = None
 
@@ -64,7 +64,7 @@ class _Display:
         if self.live:
             self.live.update(self.frame(), refresh=True)
             return
-        for opened in list(self._board.open.values())[:MOST_RUNNING_SHOWN]:
+        for opened in list(self._queue.open.values())[:MOST_RUNNING_SHOWN]:
             if progress := Progress.of(opened.work.folder):
                 self._line(f"{'running':<11} {opened.job.name}: {_in_words(progress)}")
 
@@ -74,7 +74,7 @@ class _Display:
             done, failed = self._ended["done"][step], self._ended["failed"][step]
             counts = Text(f"{done}/{total}").append(f", {failed} failed" if failed else "", "red")
             table.add_row(Text(step, "bold"), ProgressBar(total, done, 30), counts)
-        for opened in list(self._board.open.values())[:MOST_RUNNING_SHOWN]:
+        for opened in list(self._queue.open.values())[:MOST_RUNNING_SHOWN]:
             progress = Progress.of(opened.work.folder)
             bar = ProgressBar(progress.total, progress.done, 30) if progress else ProgressBar(None, 0, 30)
             table.add_row(
@@ -85,8 +85,8 @@ class _Display:
 
 
 @contextmanager
-def watch(board: Board) -> Iterator[Callable[[], None]]:
-    display = _Display(board)
+def watch(queue: JobQueue) -> Iterator[Callable[[], None]]:
+    display = _Display(queue)
 
     def harmless(show: Callable[..., None]) -> Callable[..., None]:
         def call(*arguments: Any) -> None:
@@ -95,7 +95,7 @@ def watch(board: Board) -> Iterator[Callable[[], None]]:
 
         return call
 
-    board.listeners.append(harmless(display.on_change))
+    queue.listeners.append(harmless(display.on_change))
     if not sys.stdout.isatty():
         yield harmless(display.refresh)
         return

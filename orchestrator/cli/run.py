@@ -1,19 +1,25 @@
-"""The commands that change a workspace or an MLflow store."""
+"""The commands that change a workspace or an MLflow store, and what they say at the end."""
+
+from __future__ import annotations
 
 import time
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.ending import print_ending, print_former_defaults, print_headlines, print_unpublished
-from orchestrator.cli.output import count, print_in_background, print_rows, say
-from orchestrator.loading import Loaded, load
-from orchestrator.selection import Selection, check, node_checks, select
-from orchestrator.signals import StopRequest
+from orchestrator.cli.output import complain, count, duration, print_in_background, print_rows, print_table, say, some
+from orchestrator.launch.driver import StopRequest
+from orchestrator.launch.queue import Selection, check, node_checks, select
+from orchestrator.plan.study import Study
+from orchestrator.results import results_of
+from orchestrator.tables import as_text
 from orchestrator.tracking.store import Store
-from orchestrator.workspace.reasons import Reasons
+from orchestrator.workspace.status import OpenStudy, Reasons, load
+
+if TYPE_CHECKING:
+    from orchestrator.launch.driver import Ending
 
 
 def run(
@@ -31,12 +37,12 @@ def run(
     """Do a plan's missing work, then print its headline tables."""
     from orchestrator.cli.progress import watch
     from orchestrator.cluster.session import connect
-    from orchestrator.launch import Launch
+    from orchestrator.launch.driver import Launch
 
     began = time.monotonic()
     if dry_run:
         loaded = load(plan, workspace, overrides or (), where or (), "tables")
-        _list_missing(loaded, select(loaded, loaded.standings, only or [], force or [], afresh), here=not address)
+        _list_missing(loaded, select(loaded, loaded.statuses, only or [], force or [], afresh), here=not address)
         return
     loaded = load(plan, workspace, overrides or (), where or ())
     store, stop = Store(loaded.workspace, tracking_uri), StopRequest()
@@ -61,7 +67,7 @@ def sync(
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Bring an MLflow store, even an empty one, up to date from the workspace."""
-    from orchestrator.launch import Launch
+    from orchestrator.launch.driver import Launch
 
     loaded = load(plan, workspace, overrides or (), where or ())
     loaded.workspace.require()
@@ -91,14 +97,14 @@ def fetch(
     say(f"All that the {count(len(loaded.study.jobs), 'job')} of this plan need is on this machine.")
 
 
-def _list_missing(loaded: Loaded, selection: Selection, *, here: bool) -> None:
+def _list_missing(loaded: OpenStudy, selection: Selection, *, here: bool) -> None:
     """`here`: whether the jobs would run on this machine."""
     study, todo, forced = loaded.study, selection.todo, selection.forced
-    check(study, loaded.standings, todo)
+    check(study, loaded.statuses, todo)
     for check_node in node_checks(study, todo) if here else []:
         check_node()
     print_former_defaults(study)
-    reasons = Reasons(study, loaded.workspace, loaded.standings)
+    reasons = Reasons(study, loaded.workspace, loaded.statuses)
     jobs = [study.jobs[key] for key in todo]
     if jobs:
         rows = [
@@ -107,3 +113,52 @@ def _list_missing(loaded: Loaded, selection: Selection, *, here: bool) -> None:
         ]
         print_rows(["job", "reason"], rows)
     say(f"Would run {len(todo):,} of {count(len(study.jobs), 'job')}.")
+
+
+def print_headlines(loaded: OpenStudy, only: list[str]) -> None:
+    """For each step that no other reads: its table `headline`, or else its main one, and its pages."""
+    study = loaded.study
+    read = {key for job in study.jobs.values() for key in job.inputs}
+    for step in only or [step for step, cells in study.steps.items() if all(cell.key not in read for cell in cells)]:
+        results = results_of(study, loaded.statuses, step)
+        pages = [page for _, folder in results.outputs for page in sorted(folder.glob("*.html"))]
+        if results.tables or pages:
+            say(f"\n{step}")
+        if results.tables:
+            print_table(results.table("headline" if "headline" in results.tables else None))
+        for page in pages[:20]:
+            say(f"Report: {page}" + " (figures/ beside it has PNG, PDF and CSV)" * any(page.parent.glob("figures/*")))
+
+
+def print_ending(loaded: OpenStudy, ending: Ending, plan: str, seconds: float) -> None:
+    jobs = loaded.study.jobs
+    say()
+    if not (ending.ran or ending.failures or ending.unfinished):
+        say("Nothing to do: the results were in the workspace.")
+    else:
+        say(f"Finished {count(ending.ran, 'job')} in {duration(seconds)}; the plan has {len(jobs):,}.")
+    if ending.unfinished:
+        complain(f"Stopped with {count(ending.unfinished, 'job')} left. The same command goes on from here.")
+    if ending.failures:
+        blocked = f", which kept {ending.blocked:,} more from starting" if ending.blocked else ""
+        complain(f"{count(len(ending.failures), 'job')} failed{blocked}:")
+        for key, failure in list(ending.failures.items())[:10]:
+            complain(f"  {jobs[key].name}: {failure.message}")
+        if broken := next((key for key, failure in ending.failures.items() if not failure.bad_input), None):
+            complain(f"For the details: orchestrator logs {plan} {jobs[broken].cells[0].step}")
+
+
+def print_unpublished(ending: Ending, store: Store) -> None:
+    if ending.store_problem:
+        complain(f"Cannot write to MLflow at {store.shown}: {ending.store_problem}")
+    if ending.unpublished:
+        names = some([job.name for job in ending.unpublished])
+        complain(
+            f"Unpublished: {count(len(ending.unpublished), 'job')} ({names}). `sync` or the next `run` catches up."
+        )
+
+
+def print_former_defaults(study: Study) -> None:
+    for step, values in study.former_defaults.items():
+        kept = ", ".join(f"{name}: {as_text(value)}" for name, value in values.items())
+        say(f"'{step}' keeps the defaults that an earlier release ran it with ({kept}); to change them, give others.")

@@ -10,8 +10,8 @@ import typer
 from orchestrator.cli import options
 from orchestrator.cli.output import say
 from orchestrator.errors import InputError
-from orchestrator.loading import load
-from orchestrator.task.origin import Origin, coming_from
+from orchestrator.task.files import Origin, coming_from
+from orchestrator.workspace.status import load
 
 if TYPE_CHECKING:
     from orchestrator.cluster.submission import Submissions
@@ -42,8 +42,7 @@ def submit(
     wait: Annotated[bool, typer.Option("--follow", help="Show its progress until it ends.")] = False,
 ) -> None:
     """Run a plan as a Ray Job, so that this machine can go away."""
-    from orchestrator.bundle import write_bundle
-    from orchestrator.cluster.submission import Submissions
+    from orchestrator.cluster.submission import Submissions, write_bundle
 
     if not workspace.is_absolute():
         raise InputError("a submitted plan needs its workspace as an absolute path on the cluster; give --workspace.")

@@ -1,30 +1,88 @@
-"""Starts work on Ray, and turns whatever becomes of it into an outcome."""
+"""The `Executor` on Ray: finds the cluster's nodes, starts work, and turns what becomes of it into an outcome."""
 
+import math
 import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ruamel.yaml import YAML
 
-from orchestrator.cluster.autoscaler import NodeType, node_types
-from orchestrator.cluster.nodes import cluster_nodes, free_abandoned_reservations, own_seat
-from orchestrator.cluster.training import fit
+from orchestrator.cluster import internals
+from orchestrator.cluster.training import fit, own_placement
 from orchestrator.errors import InputError
-from orchestrator.scheduler.capacity import Node, Request
-from orchestrator.scheduler.fitness import problem_with_node
-from orchestrator.scheduler.work import Done, Lost, OnOutcome, Outcome, Site, Work
-from orchestrator.scheduler.worker import ShardWorker, failed_check, run_whole
+from orchestrator.launch.capacity import Node, OnOutcome, Request
+from orchestrator.worker.run import ShardWorker, failed_check, run_whole
+from orchestrator.worker.work import Done, Environment, Lost, Outcome, Work, problem_with_node
+
+UNBOUNDED = 64
+"""How many nodes are counted on where a type has no limit."""
+
+
+@dataclass(frozen=True)
+class NodeType:
+    resources: dict[str, float]
+    most: int
+
+
+def node_types(gcs_address: str) -> list[NodeType]:
+    """Those that the autoscaler can add. Ray publishes them nowhere, so this runs on the head."""
+    config = _launcher_config(gcs_address) or internals.kuberay_config() or {}
+    limit = config.get("max_workers", UNBOUNDED)
+    types = config.get("available_node_types", {})
+    return [
+        NodeType(each.get("resources", {}), min(each.get("max_workers", limit), limit, 16 * UNBOUNDED))
+        for name, each in types.items()
+        if name != config.get("head_node_type")
+    ]
+
+
+def _launcher_config(gcs_address: str) -> Any:
+    """From `ray up` or `ray start --autoscaling-config`: the file that the autoscaler's process was given."""
+    for process in psutil.process_iter(["cmdline"]):
+        options = dict(each.split("=", 1) for each in process.info["cmdline"] or [] if "=" in each)
+        if options.get("--gcs-address") == gcs_address and "--autoscaling-config" in options:
+            with suppress(OSError):
+                return YAML(typ="safe").load(Path(options["--autoscaling-config"]).expanduser())
+    return None
+
+
+_ACCELERATOR = "accelerator_type:"
+
+
+def _node(node_id: str | None, resources: Mapping[str, float]) -> Node:
+    types = frozenset(name.removeprefix(_ACCELERATOR) for name in resources if name.startswith(_ACCELERATOR))
+    # The autoscaler knows a type's memory only if its configuration says so.
+    memory = resources.get("memory", 0 if node_id else math.inf)
+    return Node(node_id, resources.get("CPU", 0), resources.get("GPU", 0), memory, types)
+
+
+def cluster_nodes(types: Sequence[NodeType]) -> list[Node]:
+    """The nodes that are up, and those that the autoscaler can still add."""
+    nodes = [_node(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    unclaimed = Counter((node.cpus, node.gpus) for node in nodes)
+    for each in types:
+        node = _node(None, each.resources)
+        present = min(unclaimed[node.cpus, node.gpus], each.most)
+        unclaimed[node.cpus, node.gpus] -= present
+        nodes += [node] * (each.most - present)
+    return nodes
 
 
 def _run_plain(work: Work) -> Outcome:
-    return run_whole(work, own_seat())
+    return run_whole(work, own_placement())
 
 
 class ShardActor(ShardWorker):
     def __init__(self) -> None:
-        super().__init__(own_seat())
+        super().__init__(own_placement())
 
     def ready(self) -> Outcome:
         return Done()
@@ -36,7 +94,7 @@ _plain_on_gpu = ray.remote(max_retries=0, max_calls=1)(_run_plain)
 _fit = ray.remote(max_retries=0, num_cpus=0)(fit)
 _check = ray.remote(max_retries=0, num_cpus=0)(problem_with_node)
 _failed_check = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(failed_check)
-_node_types = ray.remote(max_retries=0, num_cpus=0, resources={"node:__internal_head__": 0.001})(node_types)
+_node_types = ray.remote(max_retries=0, num_cpus=0, resources={internals.HEAD: 0.001})(node_types)
 _actor: Any = ray.remote(max_restarts=0)(ShardActor)
 
 
@@ -49,15 +107,14 @@ def _options(request: Request, node: str | None, labels: dict[str, str] | None) 
     if labels:
         options["label_selector"] = labels
     elif node:
-        # Only a preference: others on a shared cluster may have filled the node.
-        options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+        options["scheduling_strategy"] = internals.preferring(node)
     return options
 
 
 class RayExecutor:
-    def __init__(self, site: Site, *, is_remote: bool) -> None:
+    def __init__(self, environment: Environment, *, is_remote: bool) -> None:
         self.is_remote = is_remote
-        self._site = site
+        self._environment = environment
         self._checks: dict[str, Any] = {}
         """By node: the call that checks it, and None once that has been answered."""
         self._pending: dict[Any, OnOutcome] = {}
@@ -91,7 +148,7 @@ class RayExecutor:
         for node in self.nodes():
             if node.id and node.cpus and node.id not in self._checks:
                 there = NodeAffinitySchedulingStrategy(node.id, soft=False)
-                self._checks[node.id] = _check.options(scheduling_strategy=there).remote(self._site)
+                self._checks[node.id] = _check.options(scheduling_strategy=there).remote(self._environment)
         problems = []
         for name, call in self._checks.items():
             if call is None or not ray.wait([call], timeout=None if wait else 0)[0]:
@@ -116,7 +173,9 @@ class RayExecutor:
             for node in self.nodes()
             if node.id and (node.gpus if with_gpus else node.cpus)
         )
-        for call in [_failed_check.options(scheduling_strategy=each).remote(self._site, checks) for each in places]:
+        for call in [
+            _failed_check.options(scheduling_strategy=each).remote(self._environment, checks) for each in places
+        ]:
             with suppress(RayError):  # The node has died, or the jobs will show the same error with its traceback.
                 if problem := ray.get(call):
                     raise InputError(problem)
@@ -165,7 +224,7 @@ class RayExecutor:
 
     def look_around(self) -> list[str]:
         if self._lost_training:
-            free_abandoned_reservations()
+            internals.free_abandoned_placement_groups()
         return self._admit_nodes(wait=False) if self.is_remote else []
 
     def cancel_all(self) -> None:

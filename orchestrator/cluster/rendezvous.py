@@ -11,7 +11,10 @@ import ray
 import torch
 import torch.distributed as dist
 from ray.train.torch import TorchConfig
-from ray.train.torch.config import _TorchBackend
+
+from orchestrator.cluster import internals
+
+_TorchBackend: Any = TorchConfig().backend_cls
 
 
 def _can_use_gpu() -> bool:
@@ -25,7 +28,7 @@ def _join(file: str, backend: str, rank: int, workers: int, seconds: int) -> Non
     dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=timedelta(seconds=seconds))
 
 
-class _Backend(_TorchBackend):
+class _Backend(_TorchBackend):  # type: ignore[misc]
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         workers = len(worker_group)
         backend = "nccl" if workers > 1 and all(worker_group.execute(_can_use_gpu)) else "gloo"
@@ -35,7 +38,9 @@ class _Backend(_TorchBackend):
         file = f"{backend_config.file}-{secrets.token_hex(4)}"  # A store's file serves one start only.
         ray.get(
             [
-                worker_group.execute_single_async(rank, _join, file, backend, rank, workers, backend_config.timeout_s)
+                internals.start_on_rank(
+                    worker_group, rank, _join, file, backend, rank, workers, backend_config.timeout_s
+                )
                 for rank in range(workers)
             ]
         )
@@ -48,5 +53,5 @@ class Rendezvous(TorchConfig):
     file: str | None = None
 
     @property
-    def backend_cls(self) -> type[_TorchBackend]:
+    def backend_cls(self) -> type[_Backend]:
         return _Backend

@@ -1,25 +1,79 @@
 """Starts a private Ray instance, or joins a cluster. Ray is imported only after its environment is set."""
 
-import json
 import logging
 import os
 import secrets
 import shutil
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 
-from orchestrator.bundle import copy_code
-from orchestrator.cluster.address import refusal, require_listening
+from orchestrator.cluster import internals
 from orchestrator.errors import InputError, JobError
-from orchestrator.scheduler.work import Executor, Site
-from orchestrator.task.origin import origin
-from orchestrator.task.sources import ROOT
+from orchestrator.launch.capacity import Executor
+from orchestrator.task.files import origin
+from orchestrator.task.registry import PACKAGES, ROOT
+from orchestrator.worker.work import Environment
+
+CONNECT_SECONDS = 5
+_PORTS = {"http": 80, "https": 443}
+
+
+def require_listening(address: str) -> None:
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        port = parts.port or _PORTS.get(parts.scheme)
+        if not parts.hostname or not port:
+            raise ValueError
+        with socket.create_connection((parts.hostname, port), CONNECT_SECONDS) as connection:
+            is_web = not parts.scheme and _answers_http(connection)
+    except ValueError:
+        raise InputError(f"'{address}' is not a cluster's address; give HOST:PORT as `ray start` printed it.") from None
+    except OSError as error:
+        raise InputError(
+            f"no Ray cluster answers at {address} ({error.strerror or 'timed out'}); "
+            "check the address and that its head is up."
+        ) from None
+    if is_web:
+        raise InputError(
+            f"{address} is a web server, such as Ray's dashboard; "
+            f"`run` takes the head's own port (usually 6379), and `submit` takes http://{address}."
+        )
+
+
+def _answers_http(connection: socket.socket) -> bool:
+    with suppress(OSError):
+        connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        return connection.recv(5) == b"HTTP/"
+    return False
+
+
+def refusal(address: str, error: Exception) -> InputError:
+    text = " ".join(str(error).split())
+    if any(
+        sign in f"{type(error).__name__} {text}".lower()
+        for sign in ("authenticat", "unauthorized", "forbidden", "token")
+    ):
+        return InputError(
+            f"the Ray cluster at {address} does not accept this token; "
+            "set RAY_AUTH_TOKEN and RAY_AUTH_MODE as they are on its head."
+        )
+    return InputError(f"cannot use the Ray cluster at {address}: {text[:300]}")
+
+
+def copy_code(folder: Path) -> list[Path]:
+    ignore = shutil.ignore_patterns("__pycache__")
+    return [Path(shutil.copytree(ROOT / name, folder / name, ignore=ignore)) for name in PACKAGES]
+
 
 OBJECT_STORE_BYTES = 256 << 20
 """Results go through the workspace, so Ray's store holds only parameters."""
@@ -41,46 +95,31 @@ def prepare_environment() -> None:
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 
 
-def _silence_cluster_errors() -> None:
-    """Ray prints a paragraph for every worker that dies, whatever `log_to_driver` says.
-
-    The scheduler gives one line.
-    """
-    from ray._private import worker
-
-    worker.print_to_stdstream = lambda *_, **__: None
-
-
-def _allocation() -> dict[str, Any]:
-    """The share of this machine that the process was given. Ray itself heeds cgroups and CUDA_VISIBLE_DEVICES."""
-    from ray._private.utils import get_num_cpus
-
-    limits = [int(get_num_cpus())]
+def _allocation() -> tuple[int, int | None, int | None]:
+    """The CPUs, GPUs and bytes that this process was given. Ray itself heeds cgroups and CUDA_VISIBLE_DEVICES."""
+    limits = [internals.detected_cpus()]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     limits += [int(os.environ[name]) for name in ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK") if name in os.environ]
-    share: dict[str, Any] = {"num_cpus": min(limits)}
-    megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * min(
-        limits
-    )
-    if megabytes:
-        share["_memory"] = max((megabytes << 20) - OBJECT_STORE_BYTES, 1 << 20)
-    if "SLURM_JOB_ID" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        share["num_gpus"] = 0
-    return share
+    cpus, gpus = min(limits), 0 if "SLURM_JOB_ID" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ else None
+    megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cpus
+    return cpus, gpus, max((megabytes << 20) - OBJECT_STORE_BYTES, 1 << 20) if megabytes else None
 
 
 def _start(folder: Path) -> None:
     import ray
 
+    cpus, gpus, memory = _allocation()
+    # Workers have to find the product where the driver did.
+    installed = any(Path(entry) == ROOT and Path(entry).name == "site-packages" for entry in sys.path)
     try:
         ray.init(
             address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
-            _temp_dir=str(folder),
-            job_config=_job_config(),
-            **_allocation(),
+            **internals.init_options(folder, memory, [] if installed else [str(ROOT)]),
             **QUIET,
         )
     except Exception as error:  # Ray raises a bare Exception when its processes do not come up in time.
@@ -95,22 +134,19 @@ def embedded() -> Iterator[None]:
     """Ray on this machine alone: on loopback, behind a token of its own, and without the process that reports usage."""
     prepare_environment()
     os.environ.update(
-        WORKER_ENVIRONMENT,
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Despite its name, this is what keeps every port on loopback.
+        WORKER_ENVIRONMENT | internals.LOOPBACK_ONLY,
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
         RAY_DISABLE_DOCKER_CPU_WARNING="1",
     )
     import ray
-    from ray._private.node import Node
 
-    _silence_cluster_errors()
+    internals.silence_cluster_errors()
     # Ray's sockets live here, and a socket's path has at most 107 bytes.
     folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if len(tempfile.gettempdir()) < 24 else "/tmp"))
     others = set(psutil.Process().children(recursive=True))
     try:
-        # The API server asks cloud metadata services who we are even with usage stats off, and no setting stops it.
-        Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+        internals.disable_api_server()
         # Workers get the driver's folder first on their path, so it must not be one of the user's.
         with chdir(folder):
             _start(folder)
@@ -138,9 +174,9 @@ def joined(address: str) -> Iterator[None]:
     prepare_environment()
     import ray
 
-    _silence_cluster_errors()
+    internals.silence_cluster_errors()
     if origin().copies:
-        _keep_bundle_on_head()
+        internals.keep_bundle_on_head()
     with tempfile.TemporaryDirectory() as folder:
         code = [str(package) for package in copy_code(Path(folder))]
         try:
@@ -154,28 +190,11 @@ def joined(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _keep_bundle_on_head() -> None:
-    """Ray would hand a submitted launch's files and environment to every worker, and they need neither.
-
-    Where nodes share a disk, each would also unpack them anew over the folder that the driver is running from.
-    """
-    name = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-    os.environ[name] = json.dumps(json.loads(os.environ[name]) | {"runtime_env": {}})
-
-
-def _job_config() -> Any:
-    """Lets workers find the product where the driver did, unless they find it there anyway."""
-    from ray.job_config import JobConfig
-
-    installed = any(Path(entry) == ROOT and Path(entry).name == "site-packages" for entry in sys.path)
-    return JobConfig(_py_driver_sys_path=[] if installed else [str(ROOT)])
-
-
 @contextmanager
-def connect(address: str | None, site: Site) -> Iterator[Executor]:
+def connect(address: str | None, environment: Environment) -> Iterator[Executor]:
     """An executor on the cluster at this address, or else on a private Ray instance."""
     address = None if address == "local" else address
     with joined(address) if address else embedded():
         from orchestrator.cluster.executor import RayExecutor
 
-        yield RayExecutor(site, is_remote=bool(address))
+        yield RayExecutor(environment, is_remote=bool(address))

@@ -1,5 +1,6 @@
-"""A launch as a Ray Job, whose driver runs on the cluster's head."""
+"""A launch as a Ray Job on the cluster's head, and the bundle of code, plan and small files that travels with it."""
 
+import json
 import logging
 import os
 import re
@@ -8,12 +9,78 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import distribution
 from pathlib import Path
 
-from orchestrator.cluster.address import refusal, require_listening
-from orchestrator.cluster.session import prepare_environment
+from cryptography.fernet import Fernet
+
+from orchestrator.cluster.session import copy_code, prepare_environment, refusal, require_listening
 from orchestrator.errors import InputError
-from orchestrator.signals import LONGEST_STOP_SECONDS, REQUEUE
+from orchestrator.launch.driver import LONGEST_STOP_SECONDS, REQUEUE
+from orchestrator.plan.study import Study
+from orchestrator.task.files import Origin, copy_input, is_small, size_of
+from orchestrator.task.inputs import files_of
+from orchestrator.task.registry import ROOT
+from orchestrator.version import VERSION
+from orchestrator.worker.work import BUNDLE_KEY, WORKER_SECRETS, present
+
+MOST_BYTES = 400 << 20
+"""Below Ray's limit on an upload."""
+DRIVER_SECRETS = (
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_TRACKING_USERNAME",
+    "MLFLOW_TRACKING_PASSWORD",
+    "MLFLOW_TRACKING_TOKEN",
+)
+_RECORD = "submitted.json"
+
+
+def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[str, str]:
+    """Fill a folder for Ray to upload. Returns the environment that the launch needs beside it."""
+    copy_code(folder)
+    # With its entry points at hand, the product need not be installed on the cluster; only its dependencies.
+    (information := folder / f"lm_memory_orchestrator-{VERSION}.dist-info").mkdir()
+    for name in ("METADATA", "entry_points.txt"):
+        text = (
+            distribution("lm-memory-orchestrator").read_text(name)
+            or f"Name: lm-memory-orchestrator\nVersion: {VERSION}\n"
+        )
+        (information / name).write_text(text, encoding="utf-8")
+
+    inputs = {file.path for job in study.jobs.values() for file in files_of(job.task)}
+    paths = [study.plan.path, *(source.path for source in study.plan.registry.sources)]
+    paths += sorted(path for path in inputs if path.exists() and is_small(path))
+    if sum(map(size_of, paths)) > MOST_BYTES:
+        raise InputError(
+            f"the plan's small files add up to over {MOST_BYTES >> 20} MiB; "
+            "put some on the cluster, at absolute paths that this machine lacks."
+        )
+    copies = {str(path): f"carried/{number}/{path.name}" for number, path in enumerate(paths)}
+    for path, copy in copies.items():
+        copy_input(Path(path), folder / copy)
+
+    # Ray logs a job's environment and keeps its upload on the head. One gets the key and the other the
+    # encrypted secrets, so that neither gives them away.
+    given = present([*WORKER_SECRETS, *DRIVER_SECRETS]) | (
+        {"MLFLOW_TRACKING_URI": tracking_uri} if tracking_uri else {}
+    )
+    sealed = Fernet(key := Fernet.generate_key()).encrypt(json.dumps(given).encode()).decode()
+    here = Origin()
+    record = {"folder": str(here.folder), "home": str(here.home), "copies": copies, "secrets": sealed}
+    (folder / _RECORD).write_text(json.dumps(record), encoding="utf-8")
+    return {BUNDLE_KEY: key.decode()}
+
+
+def open_bundle() -> Origin:
+    """In a submitted launch: put the secrets into this process's environment, and say where the plan came from."""
+    record = json.loads((ROOT / _RECORD).read_bytes())
+    os.environ.update(json.loads(Fernet(os.environ.pop(BUNDLE_KEY)).decrypt(record["secrets"])))
+    return Origin(
+        Path(record["folder"]),
+        Path(record["home"]),
+        {Path(path): ROOT / copy for path, copy in record["copies"].items()},
+    )
+
 
 POLL_SECONDS = 1.0
 

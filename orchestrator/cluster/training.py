@@ -1,6 +1,7 @@
 """Runs a training job through Ray Train. Checkpoints and retries are ours, so it serves to start the process group."""
 
 import ipaddress
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -8,11 +9,18 @@ from typing import Any
 
 import ray
 
-from orchestrator.cluster.nodes import own_seat
-from orchestrator.scheduler.capacity import Request
-from orchestrator.scheduler.work import STARTED, Done, Interrupted, Lost, Outcome, Work
-from orchestrator.scheduler.worker import LOST_A_PEER, run_whole
-from orchestrator.workspace.records import Failure
+from orchestrator.launch.capacity import Request
+from orchestrator.worker.run import LOST_A_PEER, Placement, run_whole
+from orchestrator.worker.work import STARTED, Done, Interrupted, Lost, Outcome, Work
+from orchestrator.workspace.jobs import Failure
+
+
+def own_placement(rank: int = 0, workers: int = 1) -> Placement:
+    ids = tuple(str(each) for each in ray.get_gpu_ids())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return Placement(
+        ray.get_runtime_context().get_node_id(), ids, visible.index(ids[0]) if ids else None, rank, workers
+    )
 
 
 class Ended(Exception):
@@ -26,7 +34,7 @@ def _train_on_worker(work: Work) -> Outcome:
     context = ray.train.get_context()
     with suppress(OSError):  # If this node cannot write here, the job itself will say so.
         (work.folder.scratch / STARTED).touch()
-    outcome = run_whole(work, own_seat(context.get_world_rank(), context.get_world_size()))
+    outcome = run_whole(work, own_placement(context.get_world_rank(), context.get_world_size()))
     if not isinstance(outcome, Done):
         raise Ended(outcome)
     everyone: list[Any] = [outcome.hardware] * context.get_world_size()

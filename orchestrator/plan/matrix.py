@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from orchestrator.errors import InputError, suggest
-from orchestrator.plan.nodes import Node
-from orchestrator.plan.parser import scalar
+from orchestrator.plan.syntax import PlanNode, scalar
 from orchestrator.tables import as_text
 
 MAX_CELLS = 100_000
@@ -35,10 +34,10 @@ def _name_label(name: str) -> Any:
 class Axis:
     name: str
     labels: list[Any]
-    values: list[Node]
+    values: list[PlanNode]
 
     @classmethod
-    def read(cls, name: str, node: Node) -> Self:
+    def read(cls, name: str, node: PlanNode) -> Self:
         if isinstance(node.value, dict):
             axis = cls(name, [_name_label(label) for label in node.value], list(node.value.values()))
         else:
@@ -59,7 +58,7 @@ class Axis:
                 return index
         return None
 
-    def require(self, node: Node, field: str) -> int:
+    def require(self, node: PlanNode, field: str) -> int:
         if (index := self.find(node.plain())) is None:
             text = as_text(node.plain())
             raise node.place.error(
@@ -74,12 +73,12 @@ class Matrix:
         self._kept = {axis.name: list(range(len(axis.values))) for axis in axes}
         self._excluded: list[dict[str, set[int]]] = []
 
-    def axis(self, name: str, node: Node, field: str) -> Axis:
+    def axis(self, name: str, node: PlanNode, field: str) -> Axis:
         if name not in self.axes:
             raise node.place.error(field, f"unknown axis '{name}'; {suggest(name, self.axes)}")
         return self.axes[name]
 
-    def exclude(self, rule: Node, overridden: Collection[str]) -> None:
+    def exclude(self, rule: PlanNode, overridden: Collection[str]) -> None:
         """Drop the combinations that match a rule. Only on an axis that `--set` changed may it name absent values."""
         matches = {}
         for name, values in rule.mapping("exclude").items():
@@ -93,7 +92,7 @@ class Matrix:
             raise rule.place.error("exclude", "a rule needs at least one `axis: value`.")
         self._excluded.append(matches)
 
-    def keep(self, name: str, values: Sequence[Node]) -> None:
+    def keep(self, name: str, values: Sequence[PlanNode]) -> None:
         axis = self.axis(name, values[0], "")
         self._kept[name] = sorted({axis.require(value, "") for value in values})
 

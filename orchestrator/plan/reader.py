@@ -1,4 +1,4 @@
-"""Reads a plan file and its overrides into checked parts."""
+"""Reads a plan's file, and applies `--set` and `--where` to it."""
 
 import os
 import re
@@ -8,14 +8,55 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, suggest
 from orchestrator.plan.matrix import Axis, Matrix
-from orchestrator.plan.nodes import Node, Place
-from orchestrator.plan.overrides import apply_override, split_option
-from orchestrator.plan.parser import parse
-from orchestrator.plan.references import NAME
-from orchestrator.plan.variables import Variables
-from orchestrator.task.files import File, locate
-from orchestrator.task.registry import Registry
-from orchestrator.task.sources import ROOT, Source
+from orchestrator.plan.references import NAME, Variables, references
+from orchestrator.plan.syntax import MAX_DEPTH, Place, PlanNode, parse, scalar, scalar_node
+from orchestrator.task.files import File, locate, origin
+from orchestrator.task.registry import ROOT, Registry, Source
+
+
+def split_option(flag: str, option: str) -> tuple[str, PlanNode]:
+    """Read `NAME=VALUE`. The value is YAML if it starts with a bracket or a quote, and else one word or number."""
+    place = Place(f"{flag} {option}", origin().folder)
+    name, equals, text = (part.strip() for part in option.partition("="))
+    if not equals or not name:
+        raise place.error("", "expected NAME=VALUE.")
+    return name, parse(text, lambda _: place) if text.startswith(("[", "{", '"', "'")) else scalar_node(
+        scalar(text), place
+    )
+
+
+def apply_override(root: PlanNode, option: str) -> tuple[PlanNode, str]:
+    """The changed plan, and the name of the variable, axis or step that was changed."""
+    target, value = split_option("--set", option)
+    name, *path = target.split(".")
+    sections = {
+        section: node.mapping(section) for section in ("vars", "matrix", "steps") if (node := root.child(section))
+    }
+    section = next((section for section, entries in sections.items() if name in entries), None)
+    if section is None:
+        names = [known for entries in sections.values() for known in entries]
+        raise value.place.error("", f"'{name}' is not a variable, an axis or a step; {suggest(name, names)}")
+    current = sections[section][name]
+    for _ in range(MAX_DEPTH if section == "matrix" else 0):  # Its named values may stand in a variable.
+        whole = next((each for each in references(current, name) if each.node is current and not each.in_text), None)
+        if whole and whole.name in sections.get("vars", {}):
+            current = whole.within(sections["vars"][whole.name])
+    if section == "steps":
+        if not path:
+            raise value.place.error(
+                "", f"'{name}' is a step; name one of its parameters, as in {name}.PARAMETER=VALUE."
+            )
+        if path[0] not in ("resources", "params"):
+            path.insert(0, "params")
+    elif section == "matrix" and isinstance(current.value, dict):
+        axis, names = Axis.read(name, current), list(current.value)
+        if path:
+            axis.require(PlanNode(path[0], value.place), "")
+        elif not isinstance(value.value, dict):
+            chosen = [names[axis.require(item, "")] for item in value.items()]
+            value = PlanNode({label: current.value[label] for label in chosen}, value.place)
+    return root.with_value([section, name, *path], value), name
+
 
 MAX_BYTES = 1 << 20
 SHIPPED = ROOT / "plans"
@@ -30,9 +71,9 @@ class Plan:
     text: str
     overrides: tuple[str, ...]
     where: tuple[str, ...]
-    variables: dict[str, Node]
+    variables: dict[str, PlanNode]
     matrix: Matrix
-    steps: dict[str, Node]
+    steps: dict[str, PlanNode]
     registry: Registry
     partial: bool
     """Whether overrides or `--where` have changed the axes, so that a job may lack some of its usual cells."""
@@ -103,11 +144,11 @@ def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = 
     )
 
 
-def _section(root: Node, name: str) -> Node:
-    return root.child(name) or Node(None, root.place)
+def _section(root: PlanNode, name: str) -> PlanNode:
+    return root.child(name) or PlanNode(None, root.place)
 
 
-def _check_outline(root: Node) -> None:
+def _check_outline(root: PlanNode) -> None:
     root.mapping("", SECTIONS)
     owners: dict[str, str] = {}
     for section in ("vars", "matrix", "steps"):
@@ -127,7 +168,7 @@ def _check_outline(root: Node) -> None:
 
 
 def _select(matrix: Matrix, where: Sequence[str]) -> None:
-    wanted: dict[str, list[Node]] = {}
+    wanted: dict[str, list[PlanNode]] = {}
     for option in where:
         name, node = split_option("--where", option)
         whole = node.value in (None, []) or matrix.axis(name, node, "").find(node.plain()) is not None
@@ -136,7 +177,7 @@ def _select(matrix: Matrix, where: Sequence[str]) -> None:
         matrix.keep(name, values)
 
 
-def _read_source(node: Node) -> Source:
+def _read_source(node: PlanNode) -> Source:
     try:
         path = File.of(node.value).path
     except InputError as error:

@@ -1,12 +1,11 @@
-"""Finds and replaces `$name` and `${name}` in a plan's values."""
+"""`$name` references in a plan's values, and the variables that they can name."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from orchestrator.errors import suggest
-from orchestrator.plan.nodes import Node
-from orchestrator.plan.parser import MAX_DEPTH, MAX_VALUES
+from orchestrator.plan.syntax import MAX_DEPTH, MAX_VALUES, PlanNode
 from orchestrator.tables import as_text
 from orchestrator.task.files import Text
 
@@ -21,7 +20,7 @@ MAX_TEXT = 1 << 20
 class Reference:
     path: str
     """`size.layers`."""
-    node: Node
+    node: PlanNode
     field: str
     in_text: bool
 
@@ -32,7 +31,7 @@ class Reference:
     def fail(self, problem: str) -> Exception:
         return self.node.place.error(self.field, problem)
 
-    def within(self, value: Node) -> Node:
+    def within(self, value: PlanNode) -> PlanNode:
         """Follow the path's fields into the value of its name."""
         for part in self.path.split(".")[1:]:
             if (child := value.child(part)) is None:
@@ -42,7 +41,7 @@ class Reference:
         return value
 
 
-def references(node: Node, field: str) -> Iterator[Reference]:
+def references(node: PlanNode, field: str) -> Iterator[Reference]:
     if isinstance(node.value, dict | list):
         for name, child in node.value.items() if isinstance(node.value, dict) else enumerate(node.value):
             yield from references(child, f"{field}.{name}")
@@ -55,13 +54,13 @@ def references(node: Node, field: str) -> Iterator[Reference]:
         yield from references(patch, field)
 
 
-def substitute(node: Node, field: str, look_up: Callable[[Reference], Node]) -> Node:
+def substitute(node: PlanNode, field: str, look_up: Callable[[Reference], PlanNode]) -> PlanNode:
     if isinstance(node.value, dict):
-        return Node(
+        return PlanNode(
             {name: substitute(child, f"{field}.{name}", look_up) for name, child in node.value.items()}, node.place
         )
     if isinstance(node.value, list):
-        return Node([substitute(child, f"{field}.{i}", look_up) for i, child in enumerate(node.value)], node.place)
+        return PlanNode([substitute(child, f"{field}.{i}", look_up) for i, child in enumerate(node.value)], node.place)
     if not isinstance(node.value, str) or "$" not in node.value:
         return node
     if whole := _WHOLE.fullmatch(node.value):
@@ -70,10 +69,10 @@ def substitute(node: Node, field: str, look_up: Callable[[Reference], Node]) -> 
         result = _fill(node, field, look_up)
     for path, patch in node.patches:
         result = result.with_value(path, substitute(patch, field, look_up))
-    return Node(result.value, result.place, key=node.place)
+    return PlanNode(result.value, result.place, key=node.place)
 
 
-def within_limits(node: Node, field: str) -> Node:
+def within_limits(node: PlanNode, field: str) -> PlanNode:
     """Variables multiply as aliases do."""
     level, count = [node], 0
     for _ in range(MAX_DEPTH + 1):
@@ -92,7 +91,7 @@ def within_limits(node: Node, field: str) -> Node:
     )
 
 
-def _fill(node: Node, field: str, look_up: Callable[[Reference], Node]) -> Node:
+def _fill(node: PlanNode, field: str, look_up: Callable[[Reference], PlanNode]) -> PlanNode:
     base, size = node.place.base, 0
 
     def text_for(match: re.Match[str]) -> str:
@@ -110,4 +109,40 @@ def _fill(node: Node, field: str, look_up: Callable[[Reference], Node]) -> Node:
         return as_text(value)
 
     text = _INSIDE.sub(text_for, node.value)
-    return Node(Text.at(text, base), node.place)
+    return PlanNode(Text.at(text, base), node.place)
+
+
+class Variables:
+    def __init__(self, written: dict[str, PlanNode], overridden: set[str]) -> None:
+        self._written = written
+        self._overridden = overridden
+        self._open: list[str] = []
+        self.resolved: dict[str, PlanNode] = {}
+        for name in written:
+            self._resolve(name)
+
+    def fill(self, node: PlanNode, field: str) -> PlanNode:
+        return within_limits(substitute(node, field, self._look_up), field)
+
+    def is_overridden(self, node: PlanNode) -> bool:
+        names = {reference.name for reference in references(node, "")}
+        return any(name in self._overridden or self.is_overridden(self._written[name]) for name in names)
+
+    def _resolve(self, name: str) -> PlanNode:
+        if name not in self.resolved:
+            self._open.append(name)
+            self.resolved[name] = self.fill(self._written[name], f"vars.{name}")
+            self._open.pop()
+        return self.resolved[name]
+
+    def _look_up(self, reference: Reference) -> PlanNode:
+        if reference.name not in self._written:
+            raise reference.fail(
+                f"${reference.name} is not a variable, and only those can be used here; "
+                f"{suggest(reference.name, self._written)}"
+            )
+        if reference.name in self._open:
+            raise reference.fail(f"variables form a cycle ({' → '.join([*self._open, reference.name])}); break it.")
+        if len(self._open) > MAX_DEPTH:
+            raise reference.fail(f"variables refer to variables more than {MAX_DEPTH} levels deep; flatten them.")
+        return reference.within(self._resolve(reference.name))

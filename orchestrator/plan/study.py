@@ -1,17 +1,65 @@
-"""An expanded plan: its cells, and the jobs that they share."""
+"""Expands each step into cells over the axes that it reads, and merges cells with equal keys into jobs."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+import graphlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 
 from orchestrator.errors import InputError, suggest
-from orchestrator.plan.nodes import Node
-from orchestrator.plan.problems import place_error
+from orchestrator.plan.matrix import MAX_CELLS, Point
 from orchestrator.plan.reader import Plan
-from orchestrator.plan.resources import Resources
+from orchestrator.plan.references import Reference, references, substitute, within_limits
+from orchestrator.plan.syntax import PlanNode
+from orchestrator.plan.validation import place_error, validate
 from orchestrator.tables import as_text
-from orchestrator.task.base import BaseTask
-from orchestrator.task.keys import Identity
+from orchestrator.task.base import BaseTask, Params
+from orchestrator.task.inputs import Gathered, Input, inputs_of
+from orchestrator.task.keys import FORMER_DEFAULTS, Identity
+
+
+def _bytes(value: Any) -> int:
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(value))
+    except ValidationError:
+        size = 0
+    if size < 1 << 20:
+        raise InputError("expected a size with its unit, such as 8GB or 512MiB.")
+    return size
+
+
+class Resources(Params):
+    """What each worker of a job reserves. What is left out follows from the shape of the cluster."""
+
+    cpus: PositiveFloat | None = None
+    """CPUs per worker, which is also its number of threads."""
+    gpus: Annotated[float, Field(ge=0)] | None = None
+    """GPUs per worker. Below 1, jobs share a GPU; 0 keeps the job on CPUs."""
+    memory: Annotated[int, BeforeValidator(_bytes, json_schema_input_type=int | str)] | None = None
+    """Main memory per worker, such as 8GB."""
+    accelerator: str | None = None
+    """The type of GPU, as Ray names it: A100, H100, …"""
+    workers: PositiveInt | None = None
+    """A training's number of workers, or the most actors that a sharded job uses at once."""
+
+    @field_validator("cpus", "gpus")
+    @classmethod
+    def _whole_above_one(cls, amount: float) -> float:
+        if amount > 1 and not amount.is_integer():
+            raise InputError("an amount above 1 must be whole; round it.")
+        if 0 < amount < 0.001:
+            raise InputError("the smallest share is 0.001; raise it.")
+        return amount
 
 
 @dataclass(frozen=True)
@@ -32,7 +80,7 @@ class Job:
     identity: Identity
     inputs: list[str]
     resources: Resources
-    written: Node
+    written: PlanNode
     """Its first cell's step as the plan wrote it, with `$names` filled in; for the places of errors."""
     cells: list[Cell] = field(default_factory=list)
 
@@ -73,3 +121,173 @@ class Study:
             if job.key in needed:
                 needed.update(job.inputs)
         return needed
+
+
+@dataclass
+class _Step:
+    axes: list[str]
+    results: dict[tuple[int, ...], Input]
+    cells: list[Cell]
+
+    def index(self, point: Point) -> tuple[int, ...]:
+        return tuple(point[axis] for axis in self.axes)
+
+
+def expand(plan: Plan, has_former_defaults: Callable[[str], bool] = lambda _: False) -> Study:
+    """`has_former_defaults` tells by its key whether a job was run under the defaults of an earlier release."""
+    expansion = _Expansion(plan, has_former_defaults)
+    for name in _in_order(plan):
+        expansion.add(name)
+    cells = {name: expansion.steps[name].cells for name in plan.steps}
+    return Study(plan, cells, expansion.jobs, expansion.former_defaults)
+
+
+def _changed(params: Any, values: Mapping[str, Any]) -> Any:
+    """A copy with these values, by dotted name."""
+    for path, value in values.items():
+        name, _, rest = path.partition(".")
+        params = params.model_copy(update={name: _changed(getattr(params, name), {rest: value}) if rest else value})
+    return params
+
+
+def _names(plan: Plan) -> list[str]:
+    return [*plan.variables, *plan.matrix.axes, *plan.steps]
+
+
+def _references(plan: Plan, step: str) -> list[Reference]:
+    found = list(references(plan.steps[step], f"steps.{step}"))
+    names = _names(plan)
+    for reference in found:
+        if reference.name not in names:
+            raise reference.fail(
+                f"unknown name ${reference.name}; {suggest(reference.name, names)} (A literal $ is written $$.)"
+            )
+        if reference.name in plan.steps and (reference.in_text or reference.path != reference.name):
+            raise reference.fail(
+                f"${reference.name} is a step, which can only be a whole value; write ${reference.name}."
+            )
+    return found
+
+
+def _in_order(plan: Plan) -> list[str]:
+    """The steps in the plan's order, except that each follows its inputs."""
+    inputs = {step: [r.name for r in _references(plan, step) if r.name in plan.steps] for step in plan.steps}
+    sorter = graphlib.TopologicalSorter(inputs)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        raise plan.steps[cycle[0]].place.error(
+            f"steps.{cycle[0]}", f"steps form a cycle ({' → '.join(cycle)}); break it."
+        ) from None
+    order: list[str] = []
+    ready: set[str] = set()
+    while sorter.is_active():
+        ready.update(sorter.get_ready())
+        order.append(next(step for step in plan.steps if step in ready))
+        ready.remove(order[-1])
+        sorter.done(order[-1])
+    return order
+
+
+class _Expansion:
+    def __init__(self, plan: Plan, has_former_defaults: Callable[[str], bool]) -> None:
+        self._plan = plan
+        self._has_former_defaults = has_former_defaults
+        self.former_defaults: dict[str, dict[str, Any]] = {}
+        self._matrix = plan.matrix
+        self._cells = 0
+        self.steps: dict[str, _Step] = {}
+        self.jobs: dict[str, Job] = {}
+
+    def add(self, name: str) -> None:
+        node, field = self._plan.steps[name], f"steps.{name}"
+        found = _references(self._plan, name)
+        inherited = {
+            axis for reference in found if reference.name in self.steps for axis in self.steps[reference.name].axes
+        }
+        gathered = self._gathered(node.child("gather"), inherited, f"{field}.gather")
+        for reference in found:
+            if reference.name in gathered:
+                raise reference.fail(
+                    f"the step gathers {reference.name}, so it has no single value here; gather fewer axes."
+                )
+        read = inherited | {reference.name for reference in found if reference.name in self._matrix.axes}
+        step = self.steps[name] = _Step([axis for axis in self._matrix.axes if axis in read - gathered], {}, [])
+
+        groups: dict[tuple[int, ...], list[Point]] = {}
+        try:
+            for point in self._matrix.points(read):
+                groups.setdefault(step.index(point), []).append(point)
+        except InputError as error:
+            raise node.place.error(field, str(error)) from None
+        self._cells += len(groups)
+        if self._cells > MAX_CELLS:
+            raise node.place.error(field, f"the plan has more than {MAX_CELLS:,} cells; split it.")
+        jobs = [self._job(node, field, points, gathered) for points in groups.values()]
+        for index, made in zip(groups, self._as_run_before(name, jobs), strict=True):
+            job = self.jobs.setdefault(made.key, made)
+            cell = Cell(name, self._matrix.labels(dict(zip(step.axes, index, strict=True))), job.key)
+            job.cells.append(cell)
+            step.cells.append(cell)
+            step.results[index] = Input(job.key, job.task)
+
+    def _gathered(self, node: PlanNode | None, inherited: set[str], field: str) -> set[str]:
+        if node is None:
+            return set()
+        if node.value == "all":
+            return inherited
+        return {self._matrix.axis(str(item.plain()), item, field).name for item in node.items()}
+
+    def _job(self, node: PlanNode, field: str, points: list[Point], gathered: set[str]) -> Job:
+        def look_up(reference: Reference) -> PlanNode:
+            if reference.name in self.steps:
+                return PlanNode(self._result(self.steps[reference.name], points, gathered), reference.node.place)
+            if reference.name in self._plan.variables:
+                return reference.within(self._plan.variables[reference.name])
+            axis, index = self._matrix.axes[reference.name], points[0][reference.name]
+            value = reference.within(axis.values[index])
+            if reference.in_text and reference.path == axis.name and isinstance(value.value, dict | list):
+                return PlanNode(axis.labels[index], value.place)
+            return value
+
+        written, nothing = within_limits(substitute(node, field, look_up), field), PlanNode(None, node.place)
+        task = validate(
+            self._task(written.child("task") or nothing, field),
+            written.child("params") or nothing,
+            f"{field}.params",
+            _names(self._plan),
+        )
+        resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
+        identity = Identity.of(task)
+        return Job(identity.key, task, identity, inputs_of(task), resources, written)
+
+    def _as_run_before(self, step: str, jobs: list[Job]) -> list[Job]:
+        """If one cell was run under former defaults, all keep them, so that new cells compare with the old."""
+        former, kept = {}, dict[str, Any]()
+        for job in jobs:
+            if values := job.task.former_defaults():
+                identity = Identity.of(task := _changed(job.task, values))
+                identity.assumptions[FORMER_DEFAULTS] = "yes"
+                former[job], kept = replace(job, key=identity.key, task=task, identity=identity), kept | values
+        if not any(self._has_former_defaults(job.key) for job in former.values()):
+            return jobs
+        self.former_defaults[step] = kept
+        return [former.get(job, job) for job in jobs]
+
+    def _task(self, node: PlanNode, field: str) -> type[BaseTask]:
+        try:
+            if not isinstance(node.value, str):
+                raise InputError(f"a step needs a task; {suggest('', self._plan.registry.names())}")
+            return self._plan.registry.find(node.value)
+        except InputError as error:
+            raise node.place.error(f"{field}.task", str(error)) from None
+
+    def _result(self, source: _Step, points: list[Point], gathered: set[str]) -> Input | Gathered:
+        axes = [axis for axis in source.axes if axis in gathered]
+        if not axes:
+            return source.results[source.index(points[0])]
+        distinct = {source.index(point): {axis: point[axis] for axis in axes} for point in points}
+        return Gathered(
+            tuple(replace(source.results[index], axes=self._matrix.labels(at)) for index, at in distinct.items())
+        )

@@ -147,10 +147,6 @@ class BaseTask(Params):
     def fetch(self) -> None:
         """Download all that the job will need, into the usual caches."""
 
-    def translator(self, result: Path, *, show_memory: bool) -> Callable[[list[str]], list[str]] | None:
-        """What `orchestrator translate` applies to lines of text, given this job's result. Most tasks have none."""
-        return None
-
 
 class Task(BaseTask):
     """A task that runs once, in one process."""

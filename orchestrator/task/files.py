@@ -1,4 +1,4 @@
-"""Users' files as parameters: found relative to the plan, and identified by their content."""
+"""Users' files as parameters: found relative to the plan, identified by their content, watched while a job runs."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import hashlib
 import os
 import platform
 import shutil
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -15,8 +17,55 @@ from typing import Any, ClassVar, Self
 from pydantic_core import core_schema
 
 from orchestrator.errors import InputError, JobError, did_you_mean
-from orchestrator.task.memo import remember
-from orchestrator.task.origin import origin
+
+_memo: ContextVar[dict[str, str] | None] = ContextVar("memo", default=None)
+
+
+@contextmanager
+def remembering(memo: dict[str, str]) -> Iterator[None]:
+    """Make `remember` read from and add to `memo` during the block."""
+    token = _memo.set(memo)
+    try:
+        yield
+    finally:
+        _memo.reset(token)
+
+
+def remember(question: str, look_up: Callable[[], str]) -> str:
+    """For validators: the answer that this workspace got the first time, so that keys do not drift."""
+    memo = _memo.get()
+    if memo is None:
+        return look_up()
+    if question not in memo:
+        memo[question] = look_up()
+    return memo[question]
+
+
+@dataclass(frozen=True)
+class Origin:
+    folder: Path = field(default_factory=Path.cwd)
+    home: Path = field(default_factory=Path.home)
+    copies: Mapping[Path, Path] = field(default_factory=dict)
+    """Where the files that travelled with the launch are now, by their paths at the origin."""
+    submitting: bool = False
+    """An absolute path that does not exist here may well exist on the cluster."""
+
+
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+def origin() -> Origin:
+    return _origin.get() or Origin()
+
+
+@contextmanager
+def coming_from(place: Origin) -> Iterator[None]:
+    token = _origin.set(place)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
 
 LARGE_BYTES = 16 << 20
 """From this size on, a file's digest is kept in the workspace, and the file does not travel with a launch."""

@@ -1,22 +1,27 @@
-"""Other steps' results as parameters."""
+"""Other steps' results as parameters, and how a task is packed with their folders for another process."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import io
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel
 from pydantic_core import core_schema
 
 from orchestrator.errors import InputError
 from orchestrator.tables import read_table, stack
+from orchestrator.task.base import BaseTask
+from orchestrator.task.files import File
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from orchestrator.task.base import BaseTask
+
 
 _REFERENCE = core_schema.str_schema(pattern=r"^\$")
 
@@ -128,3 +133,72 @@ def with_table(name: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value in some parameters, by dotted name. Lists of plain values stay whole."""
+    if isinstance(value, BaseModel):
+        value = {name: getattr(value, name) for name in type(value).model_fields}
+    elif isinstance(value, list | tuple) and any(
+        isinstance(v, BaseModel | File | Input | Gathered | dict | list) for v in value
+    ):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from leaves(item, f"{path}.{name}" if path else str(name))
+    else:
+        yield path, value
+
+
+def cells_of(task: BaseTask) -> Iterator[Input]:
+    for _, value in leaves(task):
+        yield from value if isinstance(value, Gathered) else [value] if isinstance(value, Input) else []
+
+
+def inputs_of(task: BaseTask) -> list[str]:
+    """The keys of the jobs that a task reads."""
+    return list(dict.fromkeys(cell.key for cell in cells_of(task)))
+
+
+def files_of(task: BaseTask) -> list[File]:
+    return [value for _, value in leaves(task) if isinstance(value, File)]
+
+
+AnyTask = TypeVar("AnyTask", bound=BaseTask)
+
+
+def pack(task: BaseTask, locate: Callable[[str], Path | None], frozen: Mapping[File, File]) -> bytes:
+    """A task for transport, with every input, however deep, pointing at its folder."""
+
+    class Packer(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Input):
+                value = replace(value, location=locate(value.key))
+            elif isinstance(value, File):
+                value = frozen.get(value, value)
+            else:
+                return NotImplemented
+            return type(value), tuple(getattr(value, each.name) for each in fields(value))
+
+    # Ancestors go first, so that pickling a long chain of steps never recurses through it.
+    chain, seen, stack = [], set(), [(task, False)]
+    while stack:
+        each, inputs_done = stack.pop()
+        if inputs_done:
+            chain.append(each)
+        elif id(each) not in seen:
+            seen.add(id(each))
+            stack += [(each, True), *((cell.params, False) for cell in cells_of(each))]
+    buffer = io.BytesIO()
+    Packer(buffer).dump(chain)
+    return buffer.getvalue()
+
+
+def unpack(packed: bytes) -> Any:
+    return pickle.loads(packed)[-1]
+
+
+def located(task: AnyTask, locate: Callable[[str], Path | None]) -> AnyTask:
+    """A copy whose inputs can be read."""
+    copy: AnyTask = unpack(pack(task, locate, {})) if any(cells_of(task)) else task
+    return copy

@@ -16,9 +16,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from orchestrator.task.base import BaseTask, Formerly, Unkeyed, types_in
-from orchestrator.task.files import File
+from orchestrator.task.files import File, remember
 from orchestrator.task.inputs import Gathered, Input
-from orchestrator.task.memo import remember
 from orchestrator.task.registry import version_of
 
 FORMER_DEFAULTS = "keeps former defaults"
@@ -146,32 +145,3 @@ class Identity:
     @property
     def key(self) -> str:
         return digest(self.parts)
-
-
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value in some parameters, by dotted name. Lists of plain values stay whole."""
-    if isinstance(value, BaseModel):
-        value = {name: getattr(value, name) for name in type(value).model_fields}
-    elif isinstance(value, list | tuple) and any(
-        isinstance(v, BaseModel | File | Input | Gathered | dict | list) for v in value
-    ):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from leaves(item, f"{path}.{name}" if path else str(name))
-    else:
-        yield path, value
-
-
-def cells_of(task: BaseTask) -> Iterator[Input]:
-    for _, value in leaves(task):
-        yield from value if isinstance(value, Gathered) else [value] if isinstance(value, Input) else []
-
-
-def inputs_of(task: BaseTask) -> list[str]:
-    """The keys of the jobs that a task reads."""
-    return list(dict.fromkeys(cell.key for cell in cells_of(task)))
-
-
-def files_of(task: BaseTask) -> list[File]:
-    return [value for _, value in leaves(task) if isinstance(value, File)]

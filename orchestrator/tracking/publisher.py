@@ -6,22 +6,21 @@ from collections.abc import Callable, Iterable
 
 from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Job, Study
-from orchestrator.tracking.experiment import Experiment
+from orchestrator.tracking.experiment import Experiment, RunView
 from orchestrator.tracking.store import Receipt, Store, without_password
-from orchestrator.tracking.view import RunView
-from orchestrator.workspace.survey import Standing
+from orchestrator.workspace.status import JobStatus
 
 LIVE_SECONDS = 3.0
 RETRY_SECONDS = 10.0
 
 
-def unpublished(study: Study, standings: dict[str, Standing], store: Store) -> list[Job]:
+def unpublished(study: Study, statuses: dict[str, JobStatus], store: Store) -> list[Job]:
     """The jobs whose runs are missing or behind, going by the workspace's receipts. This does not load MLflow."""
     store.set_aside_if_damaged()
     receipts, missing = store.receipts(study.plan.name), store.is_missing()
     jobs = []
     for key, job in study.jobs.items():
-        if view := RunView.of(job, standings[key], partial=study.plan.partial):
+        if view := RunView.of(job, statuses[key], partial=study.plan.partial):
             receipt = None if missing else Receipt.read(receipts / key)
             if receipt is None or receipt.status != view.status or not view.accepts(receipt.identity):
                 jobs.append(job)
@@ -29,8 +28,8 @@ def unpublished(study: Study, standings: dict[str, Standing], store: Store) -> l
 
 
 class Publisher:
-    def __init__(self, store: Store, plan: Plan, look: Callable[[Job], Standing]) -> None:
-        """`look` gives a job's present standing."""
+    def __init__(self, store: Store, plan: Plan, look: Callable[[Job], JobStatus]) -> None:
+        """`look` gives a job's present status."""
         self.problem: str | None = None
         """Why the last try failed, if it did."""
         self._store = store

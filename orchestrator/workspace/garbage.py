@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError, JobError
-from orchestrator.plan.expand import expand
 from orchestrator.plan.reader import read_plan
+from orchestrator.plan.study import expand
 from orchestrator.storage import STAGING, files_under
-from orchestrator.task.files import digest_of
-from orchestrator.task.folder import JobFolder
-from orchestrator.task.memo import remembering
-from orchestrator.task.origin import Origin, coming_from
-from orchestrator.workspace.jobs import JobStore
-from orchestrator.workspace.records import Attempt, Launch, Manifest
-from orchestrator.workspace.workspace import Workspace
+from orchestrator.task.context import JobFolder
+from orchestrator.task.files import Origin, coming_from, digest_of, remembering
+from orchestrator.workspace.jobs import Attempt, JobStore, Manifest
+from orchestrator.workspace.workspace import LaunchRecord, Workspace
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ def stored_keys(workspace: Workspace) -> list[str]:
     return [folder.name for folder in _folders(workspace.root / "jobs", 24)]
 
 
-def needs_of(launch: Launch, workspace: Workspace) -> tuple[set[str], str | None]:
+def needs_of(launch: LaunchRecord, workspace: Workspace) -> tuple[set[str], str | None]:
     """The keys of a launch and of its plan as that now stands. If that is unknown: all it ever had, and why."""
     if launch.workspace not in (None, str(workspace.root)):
         return launch.keys, "the workspace has moved since"

@@ -6,16 +6,46 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Study
 from orchestrator.storage import locked, read_json, staged_file, staged_folder, write_json
-from orchestrator.task.files import File, copy_input, digest_of
+from orchestrator.task.files import File, copy_input, digest_of, origin
 from orchestrator.task.keys import FORMER_DEFAULTS, digest
-from orchestrator.task.origin import origin
-from orchestrator.workspace.jobs import JobStore
-from orchestrator.workspace.records import FORMAT, Launch, LaunchedCell
+from orchestrator.workspace.jobs import FORMAT, JobStore, Name, Record
+
+
+class LaunchedCell(Record):
+    step: str
+    axes: dict[str, Any]
+    key: str
+
+
+class LaunchRecord(Record):
+    """The latest launch of one plan with one set of overrides."""
+
+    name: str
+    path: Name
+    text: str
+    overrides: list[Name]
+    where: list[str]
+    time: float
+    cells: list[LaunchedCell]
+    earlier: list[str] = []
+    """The other keys of its earlier launches."""
+    folder: Name | None = None
+    """Where the paths in its overrides start."""
+    workspace: Name | None = None
+    """Where the workspace was then."""
+    forced_steps: list[str] = []
+    forcing: dict[str, str | None] = {}
+    """Until they and all that follows are redone: for each forced key, the attempt that it is to replace."""
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.earlier, *(cell.key for cell in self.cells)}
 
 
 class Workspace:
@@ -107,7 +137,7 @@ class Workspace:
         self, study: Study, forced_steps: Sequence[str] = (), forcing: Mapping[str, str | None] | None = None
     ) -> None:
         plan, last = study.plan, self.last_launch(study.plan)
-        launch = Launch(
+        launch = LaunchRecord(
             name=plan.name,
             path=str(plan.path),
             text=plan.text,
@@ -123,8 +153,8 @@ class Workspace:
         )
         launch.write(self._launch_file(plan))
 
-    def last_launch(self, plan: Plan) -> Launch | None:
-        return Launch.read(self._launch_file(plan))
+    def last_launch(self, plan: Plan) -> LaunchRecord | None:
+        return LaunchRecord.read(self._launch_file(plan))
 
     def _launch_file(self, plan: Plan) -> Path:
         # Plans of one name may differ by their files, and equal overrides by the folder in which their paths start.
@@ -132,7 +162,9 @@ class Workspace:
         name = digest([plan.name, str(plan.path), plan.overrides, sorted(plan.where), start])
         return self.root / "launches" / f"{name}.json"
 
-    def launches(self) -> dict[Path, Launch]:
+    def launches(self) -> dict[Path, LaunchRecord]:
         """By file, newest first."""
-        found = {path: launch for path in (self.root / "launches").glob("[!.]*.json") if (launch := Launch.read(path))}
+        found = {
+            path: launch for path in (self.root / "launches").glob("[!.]*.json") if (launch := LaunchRecord.read(path))
+        }
         return dict(sorted(found.items(), key=lambda item: -item[1].time))

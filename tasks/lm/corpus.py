@@ -1,21 +1,21 @@
 """`lm.corpus`: text, as tokens that a training can map into memory."""
 
+import random
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
 
-from orchestrator import Context, File, FileOrFolder, InputError, Params, Task, Unkeyed
+from orchestrator import Context, File, FileOrFolder, InputError, JobError, Params, Task, Unkeyed
+from tasks.data.downloads import trouble_of, with_retries
+from tasks.data.tables import RECORD_FORMATS, column_name, read_rows, records
+from tasks.data.text import MATERIALS, Amount, composed, format_of, hold_out, is_amount, lines
+from tasks.data.tokenizers import Vocabulary
 from tasks.fields import Seed, Several, about, or_its_kind
-from tasks.lm import wikitext
-from tasks.lm.generated import generated_lines
-from tasks.lm.hub import HubModel, find_model
-from tasks.readers.formats import RECORD_FORMATS, records
-from tasks.readers.holdout import Amount, hold_out, is_amount
-from tasks.readers.table import column_name, read_rows
-from tasks.readers.text import composed, format_of, lines
+from tasks.loading.hub import HubModel, find_model, folder_of
 
 SPLITS = ("train", "valid", "test")
 DELIMITED = (".csv", ".tsv", ".xlsx")
@@ -99,7 +99,7 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
         if self.source == "generated":
             yield from generated_lines(split)
         elif self.source:
-            for path in wikitext.files(self.source, split, self.path.path if self.path else None):
+            for path in wikitext_files(self.source, split, self.path.path if self.path else None):
                 yield from (line for text in _texts_in(path) for line in _lines_of(text))
         elif not self._holds_out() or (split != "train" and not is_amount(getattr(self, split))):
             yield from (line for text in _texts_of(getattr(self, split)) for line in _lines_of(text) if line)
@@ -121,7 +121,7 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
     def fetch(self) -> None:
         if self.source and self.source != "generated" and not self.path:
             for split in SPLITS:
-                wikitext.files(self.source, split, None)
+                wikitext_files(self.source, split, None)
         if isinstance(self.tokenizer.name, HubModel):
             self.tokenizer.name.folder(weights=False)
 
@@ -134,9 +134,17 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
                     raise InputError(f"the {split} text is empty; name a file with text in it.")
 
     def run(self, context: Context) -> None:
-        from tasks.lm.tokenizing import write_corpus
+        from tasks.lm import tokenizing
 
-        write_corpus(self, context)
+        splits, choice = {split: partial(self.lines, split) for split in SPLITS if self.has(split)}, self.tokenizer
+        spacing = tokenizing.spacing_of(next(iter(splits.values()))()) if self.spacing == "auto" else self.spacing
+        if choice.name:
+            vocabulary = replace(Vocabulary.of(folder_of(choice.name, weights=False)), spacing=spacing, context=None)
+        else:
+            size = choice.size or (BPE_SIZE if choice.kind == "bpe" else None)
+            vocabulary = tokenizing.fit_vocabulary(splits["train"](), choice.kind, size, spacing)
+        vocabulary.save(context.folder / "tokenizer")
+        tokenizing.write_splits(splits, vocabulary, self.max_tokens, context)
 
 
 @lru_cache(maxsize=1)
@@ -165,3 +173,58 @@ def _texts_in(path: Path) -> Iterator[str]:
 
 def _lines_of(text: str) -> Iterator[str]:
     return (line.rstrip() for line in text.removesuffix("\n").split("\n"))
+
+
+WIKITEXT_REPOSITORY = "Salesforce/wikitext"
+WIKITEXT_REVISION = "b08601e04326c79dfdd32d625aee71d232d685c3"
+
+
+def wikitext_files(source: str, split: str, folder: Path | None) -> list[Path]:
+    """WikiText (Merity et al. 2016, CC BY-SA 3.0), in a local folder or from the hub."""
+    name = "validation" if split == "valid" else split
+    if folder is None:
+        parts = 2 if source.startswith("wikitext-103") and split == "train" else 1
+        return [_download(f"{source}-v1/{name}-{part:05d}-of-{parts:05d}.parquet") for part in range(parts)]
+    for inside in (folder, folder / source, folder / f"{source}-v1"):
+        for pattern in (f"wiki.{split}.*", f"{name}-*.parquet", f"{split}.txt*"):
+            if found := sorted(inside.glob(pattern)):
+                return found if "parquet" in pattern else found[:1]
+    raise InputError(
+        f"{folder} holds neither wiki.{split}.tokens nor {name}-*.parquet; name the folder with WikiText's files."
+    )
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(
+            with_retries(
+                lambda: hf_hub_download(WIKITEXT_REPOSITORY, name, repo_type="dataset", revision=WIKITEXT_REVISION)
+            )
+        )
+    except Exception as error:  # Those of its HTTP and Xet clients have no common base.
+        raise JobError(
+            f"cannot download {name} from the data set {WIKITEXT_REPOSITORY} ({trouble_of(error)}); "
+            "get WikiText another way and give its folder as `path`."
+        ) from None
+
+
+GENERATED_LINES = {"train": 20_000, "valid": 200, "test": 200}
+LIST_LENGTH = 4
+"""Every line then has 36 word tokens.
+
+With that context the lists keep their places, and copying is learnt in seconds.
+"""
+
+
+def generated_lines(split: str) -> Iterator[str]:
+    """Toy text made by rule: short lists of nouns that come again, as in a vignette."""
+    preface, _, prompt = lines(MATERIALS / "frame.txt")
+    generator, nouns = (
+        random.Random(split),
+        [noun for line in lines(MATERIALS / "arbitrary.txt") for noun in line.split(", ")],
+    )
+    for _ in range(GENERATED_LINES[split]):
+        listed = ", ".join(generator.sample(nouns, LIST_LENGTH))
+        yield f"{preface} {listed}. {prompt} {listed}."

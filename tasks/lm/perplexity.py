@@ -12,25 +12,24 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from orchestrator import Context, Derived, Input, InputError, ShardedTask, made_by
-from tasks.held import Held
+from orchestrator import Context, Derived, Input, InputError, made_by
+from tasks.analysis.rows import grouped
+from tasks.data.text import lines
+from tasks.data.tokenizers import Vocabulary, chunks
 from tasks.lm.corpus import Corpus
-from tasks.lm.source import ModelChoice
-from tasks.lm.train import Train
-from tasks.readers.text import lines
-from tasks.rows import grouped
+from tasks.loading.choice import ModelTask
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from models.surprisal import Scorer
+    from tasks.loading.language_model import LanguageModel
 
 LONGEST_WINDOW = 2048
 """By default, for models whose context is longer or has no limit."""
 SHARD_TOKENS = 65536
 
 
-class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tables=["summary"]):
+class Perplexity(ModelTask, name="lm.perplexity", version=1, tables=["summary"]):
     """Measure perplexity per token and per word, with a sliding window. An LSTM carries its state instead."""
 
     corpus: Annotated[Input, made_by("lm.corpus"), Derived]
@@ -45,7 +44,8 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
     @classmethod
     def _corpus_of_the_training(cls, given: Any) -> Any:
         trained = getattr(given.get("model"), "params", None) if isinstance(given, dict) else None
-        return given | {"corpus": given.get("corpus") or trained.corpus} if isinstance(trained, Train) else given
+        corpus = getattr(trained, "corpus", None)
+        return given | {"corpus": given.get("corpus") or corpus} if corpus else given
 
     @model_validator(mode="after")
     def _split_exists(self) -> Self:
@@ -55,27 +55,17 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
             )
         return self
 
-    def model_key(self) -> Any:
-        return [self.model, self.precision]
-
-    def _text(self, model: Path) -> tuple[list[int], int]:
-        return _tokens_and_words(self.corpus.folder / "splits" / f"{self.split}.txt.gz", model)
-
-    def _window(self, model: Path) -> tuple[int, int] | None:
-        """The window's length and stride. None for an LSTM."""
-        from tasks.lm.loaded import is_lstm
-        from tasks.lm.vocabulary import Vocabulary
-
-        if is_lstm(model):
-            return None
-        return self._within(Vocabulary.of(model).context)
-
     def check(self) -> None:
+        super().check()
         if (self.context or self.stride) and (sizes := self.sizes()).heads != 0:
             self._within(sizes.context)
 
-    def flaw_in(self, result: Path) -> str | None:
-        return self.flaw_of_trees()
+    def _text(self) -> tuple[list[int], int]:
+        return _tokens_and_words(self.corpus.folder / "splits" / f"{self.split}.txt.gz", self.snapshots()[0].folder)
+
+    def _window(self) -> tuple[int, int] | None:
+        """The window's length and stride. None for an LSTM."""
+        return None if self.sizes().heads == 0 else self._within(self.vocabulary().context)
 
     def _within(self, most: int | None) -> tuple[int, int]:
         length = self.context or min(most or LONGEST_WINDOW, LONGEST_WINDOW)
@@ -86,64 +76,38 @@ class Perplexity(ModelChoice, ShardedTask, name="lm.perplexity", version=1, tabl
             raise InputError(f"`stride` is {stride}, which would skip tokens beyond the window of {length}; lower it.")
         return length, stride
 
-    def shards(self) -> list[Any]:
+    def parts(self) -> list[Any]:
         """Each holds the positions of the last tokens of its windows."""
-        snapshots = self.snapshots()
-        last, window = len(self._text(snapshots[0].folder)[0]) - 1, self._window(snapshots[0].folder)
-        ends = [*range(window[0], last, window[1]), last] if window else [last]
+        last, window = len(self._text()[0]) - 1, self._window()
+        bounds = [0, *(range(window[0], last, window[1]) if window else ()), last]
         step = max(1, SHARD_TOKENS // window[0]) if window else 1
-        bounds = [0, *ends]
-        return [
-            {"snapshot": number, "bounds": bounds[at : at + step + 1]}
-            for number in range(len(snapshots))
-            for at in range(0, len(ends), step)
-        ]
+        return [{"bounds": bounds[at : at + step + 1]} for at in range(0, len(bounds) - 1, step)]
 
-    def load(self, context: Context) -> Held[Scorer]:
-        import torch
+    def measure(self, model: LanguageModel, part: Any) -> Mapping[str, Any]:
+        from models.scoring.prefix_tree import Query
+        from models.scoring.scorers import LstmScorer
 
-        from tasks.lm.loaded import load_model, scorer_for
-
-        dtype, device = getattr(torch, self.precision), context.device
-        return Held(lambda folder: scorer_for(load_model(folder, dtype).to(device)))
-
-    def run_shard(self, model: Held[Scorer], shard: Any, context: Context) -> Mapping[str, Any]:
-        from models.lstm_surprisal import LstmScorer
-        from models.prefix_tree import Query
-
-        folder = self.snapshots()[shard["snapshot"]].folder
-        scorer, tokens, window = model.get(folder), self._text(folder)[0], self._window(folder)
+        tokens, window = self._text()[0], self._window()
         if window is None:
-            assert isinstance(scorer, LstmScorer)
-            return {"bits": [{"snapshot": shard["snapshot"], "bits": scorer.stream_bits(tokens)}]}
+            assert isinstance(model.scorer, LstmScorer)
+            return {"bits": {"bits": [model.scorer.stream_bits(tokens)]}}
         queries = []
-        for scored, end in pairwise(shard["bounds"]):
+        for scored, end in pairwise(part["bounds"]):
             start = max(0, end - window[0])
             queries.append(Query(tokens[start : end + 1], list(range(scored + 1 - start, end + 1 - start))))
-        return {
-            "bits": [
-                {"snapshot": shard["snapshot"], "bits": float(sum(bits.sum() for bits in scorer.surprisal(queries)))}
-            ]
-        }
+        return {"bits": {"bits": [float(sum(bits.sum() for bits in model.scorer.surprisal(queries)))]}}
 
-    def finish(self, tables: Mapping[str, pa.Table], context: Context) -> None:
-        from tasks.lm.vocabulary import Vocabulary
-
+    def save(self, tables: Mapping[str, pa.Table], context: Context) -> None:
+        (_, *tokens), words = self._text()
+        length, stride = self._window() or (None, None)
+        unknown = Counter[int | None](tokens)[self.vocabulary().unknown]
+        sizes = {"tokens": len(tokens), "words": words, "unknown": unknown, "window": length, "stride": stride}
         summary = []
-        for snapshot, (_, rows) in zip(
-            self.snapshots(), grouped(tables["bits"].to_pylist(), ["snapshot"]), strict=True
-        ):
-            (_, *tokens), words = self._text(snapshot.folder)
+        for snapshot, rows in grouped(tables["bits"].to_pylist(), list(self.snapshots()[0].columns)):
             bits = math.fsum(row["bits"] for row in rows)
-            length, stride = self._window(snapshot.folder) or (None, None)
             figures = {"perplexity": _power(bits / len(tokens)), "word_perplexity": _power(bits / words)}
-            unknown = Counter[int | None](tokens)[Vocabulary.of(snapshot.folder).unknown]
-            summary.append(
-                snapshot.columns
-                | figures
-                | {"tokens": len(tokens), "words": words, "unknown": unknown, "window": length, "stride": stride}
-            )
-            context.log(figures, snapshot.columns.get("step", 0))
+            summary.append(snapshot | figures | sizes)
+            context.log(figures, snapshot.get("step", 0))
         context.save("summary", summary)
 
 
@@ -154,9 +118,6 @@ def _power(bits: float) -> float:
 @lru_cache(maxsize=1)
 def _tokens_and_words(text: Path, model: Path) -> tuple[list[int], int]:
     """The ids after one start token, and the number of words. As in WikiText's convention, a line's end is a word."""
-    from tasks.lm.tokenizing import chunks
-    from tasks.lm.vocabulary import Vocabulary
-
     vocabulary = Vocabulary.of(model)
     tokens, words = [vocabulary.start], 0
     for chunk in chunks(lines(text)):

@@ -1,111 +1,21 @@
 """`lm.train`: a transformer or an LSTM, trained on a corpus."""
 
-from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeFloat,
     PositiveFloat,
-    PositiveInt,
-    field_validator,
     model_validator,
 )
 
-from orchestrator import Context, FileOrFolder, Input, InputError, Params, TrainingTask, Unkeyed, made_by
-from tasks.fields import Probability, about, check_heads, kind_alone
+from orchestrator import Context, Input, InputError, TrainingTask, made_by
+from tasks.lm.architectures import AwdLstm, Gpt2, gpt2_by_default
 from tasks.lm.corpus import Corpus
-from tasks.lm.hub import HubModel, config_of, find_model
-from tasks.training.settings import Training
+from tasks.loading.hub import HubModel
+from tasks.training.settings import Sizes, Training
 
 FINE_TUNING_RATE = 2e-5
-_GPT2_NAMES = {"layers": "n_layer", "heads": "n_head", "width": "n_embd", "context": "n_positions"}
-
-
-class Gpt2(Params):
-    kind: Literal["gpt2"] = "gpt2"
-    layers: PositiveInt = 12
-    heads: PositiveInt = 12
-    width: PositiveInt = 768
-    context: Annotated[int, Field(ge=2)] = 1024
-    """Tokens in a training example, and the most that the model can take."""
-    dropout: Probability = 0.1
-    """On embeddings, attention weights and sublayer outputs."""
-    revision: Annotated[str | None, Unkeyed] = None
-    """For `pretrained` on the hub: its branch, tag or commit."""
-    pretrained: HubModel | FileOrFolder | None = None
-    """Start from a GPT-2 on the hub or in a folder. It gives the sizes; `layers` and `context` may be smaller."""
-
-    @field_validator("pretrained", mode="plain", json_schema_input_type=str | None)
-    @classmethod
-    def _found_already(cls, given: Any) -> Any:
-        return given
-
-    @model_validator(mode="before")
-    @classmethod
-    def _sizes_of_pretrained(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("pretrained") is None:
-            return given
-        with about("pretrained"):
-            model = find_model(given["pretrained"], given.get("revision"))
-        if (config := config_of(model)) is None:
-            raise InputError(
-                "its config.json cannot be read on this machine; make it available here.", field="pretrained"
-            )
-        if config.get("model_type") != "gpt2":
-            raise InputError(
-                f"this is a {config.get('model_type')} model; name one with GPT-2's architecture.", field="pretrained"
-            )
-        sizes = {name: config[theirs] for name, theirs in _GPT2_NAMES.items()}
-        for name, most in sizes.items():
-            if isinstance(size := given.get(name), int) and (
-                size > most or (size < most and name in ("heads", "width"))
-            ):
-                raise InputError(f"the pretrained model has {most}; remove this.", field=name)
-        return given | {name: given.get(name) or size for name, size in sizes.items()} | {"pretrained": model}
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        check_heads(self.heads, self.width)
-        return self
-
-
-class AwdLstm(Params):
-    kind: Literal["awd-lstm"] = "awd-lstm"
-    layers: PositiveInt = 3
-    embedding: PositiveInt = 400
-    """Also the width of the last layer, whose output layer is the embedding matrix."""
-    width: PositiveInt = 1840
-    """Of the other layers."""
-    context: Annotated[int, Field(ge=2)] = 200
-    """The usual length of a training window. The state is carried on, so the model can take any length."""
-    splits: list[PositiveInt] = [2800, 20000, 76000]
-    """Where the softmax is split, in tokens by frequency."""
-    weight_drop: Probability = 0.2
-    """Dropout on the recurrent matrices."""
-    input_dropout: Probability = 0.01
-    """This and the next two keep one mask for a whole window."""
-    hidden_dropout: Probability = 0.01
-    output_dropout: Probability = 0.4
-    embedding_dropout: Probability = 0.0
-    """Drops whole words."""
-    activation_penalty: NonNegativeFloat = 0.0
-    """The weight of the mean square of the last layer's outputs (alpha)."""
-    change_penalty: NonNegativeFloat = 0.0
-    """The weight of the mean square of their change from step to step (beta)."""
-
-    @field_validator("splits")
-    @classmethod
-    def _ascending(cls, splits: list[int]) -> list[int]:
-        if any(one >= other for one, other in pairwise(splits)):
-            raise InputError("these must ascend; reorder them.")
-        return splits
-
-
-def _gpt2_by_default(given: Any) -> Any:
-    given = kind_alone(given)
-    return given | {"kind": given.get("kind") or "gpt2"} if isinstance(given, dict) else given
 
 
 class Train(Training, TrainingTask, name="lm.train", version=1, tables=["history"]):
@@ -116,7 +26,7 @@ class Train(Training, TrainingTask, name="lm.train", version=1, tables=["history
     model: Annotated[
         Gpt2 | AwdLstm,
         Field(discriminator="kind"),
-        BeforeValidator(_gpt2_by_default, json_schema_input_type=str | Gpt2 | AwdLstm),
+        BeforeValidator(gpt2_by_default, json_schema_input_type=str | Gpt2 | AwdLstm),
     ] = Gpt2()
     """`kind: gpt2` or `kind: awd-lstm`, with its sizes."""
     learning_rate: PositiveFloat = 3e-4
@@ -155,6 +65,15 @@ class Train(Training, TrainingTask, name="lm.train", version=1, tables=["history
         former = {"learning_rate": 3e-4, "schedule.warmup": 0} if self.starts_trained() else {}
         return {name: value for name, value in former.items() if name not in given}
 
+    def sizes(self) -> Sizes:
+        model = self.model
+        return Sizes(model.layers, model.heads, model.context) if isinstance(model, Gpt2) else Sizes(model.layers, 0)
+
+    def describe(self) -> str:
+        source = getattr(self.corpus.params, "source", None)
+        text = "toy text generated by rule" if source == "generated" else source or "your text"
+        return f"{self.model.kind} of depth {self.model.layers} and width {self.model.width}, trained on {text}"
+
     def starts_trained(self) -> bool:
         return isinstance(self.model, Gpt2) and self.model.pretrained is not None
 
@@ -165,13 +84,12 @@ class Train(Training, TrainingTask, name="lm.train", version=1, tables=["history
     def run(self, context: Context) -> None:
         from tasks.training.loop import train
 
-        if isinstance(self.model, Gpt2):
-            from tasks.lm.gpt2_trainee import Gpt2Trainee
+        model, corpus = self.model, self.corpus.folder
+        if isinstance(model, Gpt2):
+            from tasks.lm.gpt2 import Gpt2Trainee
 
-            gpt2 = self.model
-            train(lambda: Gpt2Trainee.build(gpt2, self, context.device), self, context)
+            train(lambda: Gpt2Trainee.build(model, corpus, self, context.device), self, context)
         else:
-            from tasks.lm.lstm_trainee import LstmTrainee
+            from tasks.lm.lstm import LstmTrainee
 
-            lstm = self.model
-            train(lambda: LstmTrainee.build(lstm, self), self, context)
+            train(lambda: LstmTrainee.build(model, corpus, self), self, context)

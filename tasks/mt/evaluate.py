@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import accumulate, compress
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from orchestrator import Context, Derived, Formerly, Input, InputError, ShardedTask, made_by
+from models.translation import START
+from orchestrator import (
+    Context,
+    Derived,
+    Formerly,
+    Input,
+    InputError,
+    ShardedTask,
+    as_table,
+    fingerprint,
+    made_by,
+    read_table,
+    stack,
+)
+from tasks.analysis.rows import Row
 from tasks.fields import AtLeastOne, Seed
-from tasks.held import Held
 from tasks.mt.corpus import Corpus
 from tasks.mt.metrics import (
     LABELS,
+    CorpusMetric,
     Metric,
-    Scorer,
     Tokenization,
     fetch_wordnet,
     require_latin,
@@ -26,12 +41,14 @@ from tasks.mt.metrics import (
 )
 from tasks.mt.subwords import LONGEST_SENTENCE, Subwords, encode
 from tasks.mt.train import Train
-from tasks.training.snapshots import Checkpoint, check_kept, choose
+from tasks.training.settings import Checkpoint, check_kept, choose
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tasks.mt.saved import TranslationModel
+    from models.translation.search import Output
+    from tasks.mt.model import TranslationModel
+
 
 SHARD_SENTENCES = 400
 
@@ -98,7 +115,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
 
     def check(self) -> None:
         if "mecab" in self.tokenize:
-            Scorer("bleu", self.tokenize)
+            CorpusMetric("bleu", self.tokenize)
         corpus = self.corpus.params
         if "meteor" in self.metrics and isinstance(corpus, Corpus) and corpus.train:
             require_latin(target for _, _, target in corpus.read()[self.split])
@@ -107,10 +124,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         return [require_wordnet] if "meteor" in self.metrics else []
 
     def flaw_in(self, result: Path) -> str | None:
-        import pyarrow.parquet as pq
-
-        scored = pq.read_table(result / "translations.parquet", columns=["sentence", "reference"], partitioning=None)
-        references = scored["reference"].to_pylist()
+        references = read_table(result, "translations")["reference"].to_pylist()
         if {"bleu", "meteor"} & {*self.metrics} and tokenization_for(references) != "13a":
             return "scored text without spaces as if it had them"
         dropped = self.corpus.table("dropped").to_pylist() if self.split != "test" else []
@@ -138,35 +152,68 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
     def model_key(self) -> Any:
         return [self.model, self.precision]
 
-    def load(self, context: Context) -> Held[TranslationModel]:
-        return self._held(context.device)
+    def load_model(self, snapshot: int, device: str) -> TranslationModel:
+        from tasks.mt.model import TranslationModel
 
-    def _held(self, device: str) -> Held[TranslationModel]:
-        import torch
+        return TranslationModel.load(choose(self.model, self.checkpoint)[snapshot].folder, device, self.precision)
 
-        from tasks.mt.saved import TranslationModel
+    def translate(self, model: TranslationModel, sources: list[list[int]]) -> list[Output]:
+        return model.decode(sources, self.seed, self.beam, self.length_penalty, self.ablation)
 
-        return Held(partial(TranslationModel.load, device=device, dtype=getattr(torch, self.precision)))
+    def run_shard(self, model: None, shard: Any, context: Context) -> Mapping[str, Any]:
+        import pyarrow as pa
 
-    def run_shard(self, model: Held[TranslationModel], shard: Any, context: Context) -> Mapping[str, Any]:
-        from tasks.mt.translations import translate_shard
-
-        folder = choose(self.model, self.checkpoint)[shard["snapshot"]].folder
-        return {"translations": translate_shard(self, model.get(folder), shard)}
-
-    def translator(self, result: Path, *, show_memory: bool) -> Callable[[list[str]], list[str]]:
-        import torch
-
-        from tasks.mt.translations import translate_lines
-
-        folder, device = choose(self.model, self.checkpoint)[-1].folder, "cuda" if torch.cuda.is_available() else "cpu"
-        model = self._held(device).get(folder)
-        return lambda lines: translate_lines(self, model, lines, show_memory=show_memory)
+        key = fingerprint([str(self.model.folder), self.precision, self.checkpoint, shard["snapshot"]])
+        loaded = context.models.get(key, lambda: self.load_model(shard["snapshot"], context.device))
+        pairs, rows = self.pairs().take(shard["rows"]).to_pydict(), []
+        outputs = self.translate(loaded, encode(loaded.subwords.source, pairs["source"]))
+        for index, (output, ids) in enumerate(
+            zip(outputs, encode(loaded.subwords.target, pairs["target"]), strict=True)
+        ):
+            emitted = accumulate(int(not flag) for flag in output.flags)
+            rows.append(
+                {
+                    "sentence": shard["rows"][index],
+                    "source": pairs["source"][index],
+                    "reference": pairs["target"][index],
+                    "hypothesis": loaded.hypothesis(output),
+                    "memory": loaded.memory(output),
+                    "annotated": loaded.annotated(output),
+                    "memory_after": list(compress(emitted, output.flags)),
+                    "tokens": len(output.target),
+                    "snapshot": shard["snapshot"],
+                    "target_ids": output.target,
+                    "reference_ids": ids[1:-1],
+                    "memory_ids": output.memory,
+                }
+            )
+        # Without memory its lists are empty, and their types could not be inferred.
+        lists = {name: pa.list_(pa.int64()) for name in ("memory_after", "target_ids", "memory_ids")}
+        types = lists | {"memory": pa.list_(pa.string())}
+        return {"translations": {name: pa.array([row[name] for row in rows], types.get(name)) for name in rows[0]}}
 
     def finish(self, tables: Mapping[str, pa.Table], context: Context) -> None:
-        from tasks.mt.score_tables import save_tables
-
-        save_tables(self, tables["translations"], context)
+        table = tables["translations"].sort_by([("snapshot", "ascending"), ("sentence", "ascending")])
+        tokenize = tokenization_for(table["reference"].to_pylist()) if self.tokenize == "auto" else self.tokenize
+        metrics = {name: CorpusMetric(name, tokenize) for name in self.metrics}
+        snapshots, summary, statistics, translations = choose(self.model, self.checkpoint), [], [], []
+        for number, snapshot in enumerate(snapshots):
+            part = table.slice(number * (count := table.num_rows // len(snapshots)), count)
+            rows = part.to_pylist()
+            counts = {name: metric.statistics(*_sentences(rows, name)) for name, metric in metrics.items()}
+            figures: Row = {name: metric.score(counts[name].sum(0)) for name, metric in metrics.items()}
+            if self.training.memory.size and self.ablation != "off":
+                figures |= memory_use(rows, self.training.memory.size)
+            context.log(figures, snapshot.columns.get("step", 0))
+            signatures = {f"{name}_signature": metric.signature() for name, metric in metrics.items()}
+            summary.append(snapshot.columns | figures | {"sentences": count} | signatures)
+            statistics.append((snapshot.columns, as_table({name: each.tolist() for name, each in counts.items()})))
+            translations.append(
+                (snapshot.columns, part.drop_columns(["snapshot", "target_ids", "reference_ids", "memory_ids"]))
+            )
+        context.save("translations", stack(translations))
+        context.save("statistics", stack(statistics))
+        context.save("summary", summary)
 
 
 @lru_cache(maxsize=1)
@@ -187,3 +234,27 @@ def _pairs(corpus: Path, split: str, max_length: int) -> pa.Table:
     if not rows:
         raise InputError(f"no {split} pair is within {max_length} tokens; raise `max_length`.")
     return pa.table({side: [row[side] for row in rows] for side in ("source", "target")})
+
+
+def _sentences(rows: list[Row], metric: str) -> tuple[list[str], list[str]]:
+    if metric != "bleu_subword":
+        return [row["hypothesis"] for row in rows], [row["reference"] for row in rows]
+    # As in the paper, the start token counts as a match.
+    hypotheses, references = (
+        [" ".join(map(str, [START, *row[side]])) for row in rows] for side in ("target_ids", "reference_ids")
+    )
+    return hypotheses, references
+
+
+def memory_use(rows: list[Row], size: int) -> Row:
+    used = [row for row in rows if row["memory_ids"]]
+    use: Row = {"memory_fill": fmean(len(row["memory_ids"]) for row in rows) / size}
+    if not used:
+        return use
+    return use | {
+        "memory_place": fmean(before / max(row["tokens"], 1) for row in used for before in row["memory_after"]),
+        "memory_distinct": fmean(len(set(row["memory_ids"])) for row in used),
+        "memory_holds_output": fmean(
+            any(word.isalnum() and word in row["hypothesis"].split() for word in row["memory"]) for row in used
+        ),
+    }

@@ -82,7 +82,7 @@ def require_latin(references: Iterable[str]) -> None:
         )
 
 
-class Scorer:
+class CorpusMetric:
     """One metric. For `bleu_subword`, sentences are token ids with spaces between them."""
 
     def __init__(self, metric: str, tokenize: str = "13a") -> None:
@@ -92,7 +92,7 @@ class Scorer:
         self._metric = metric
         self._sacre: Any = CHRF() if metric == "chrf" else None
         if metric == "bleu_subword":
-            self._sacre = BLEU(tokenize="none", smooth_method="none")
+            self._sacre = BLEU(force=True, tokenize="none", smooth_method="none")
         elif metric == "bleu":
             try:  # `force` only silences a warning that the text looks tokenised, which TED's is.
                 self._sacre = BLEU(force=True, tokenize=tokenize)
@@ -103,7 +103,8 @@ class Scorer:
 
     def statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> Statistics:
         if self._sacre:
-            return np.array(self._sacre._extract_corpus_statistics(hypotheses, [references]), dtype=np.float64)
+            pairs = zip(hypotheses, references, strict=True)
+            return np.array([self._counts(*pair) for pair in pairs], dtype=np.float64)
         from nltk.translate.meteor_score import single_meteor_score
 
         require_latin(references)
@@ -115,21 +116,40 @@ class Scorer:
             ]
         )
 
-    def score(self, sums: NDArray[np.float64]) -> float:
-        if self._sacre:
-            return float(self._sacre._compute_score_from_stats(sums.astype(int).tolist()).score)
-        return float(100 * sums[0] / sums[1])
+    def _counts(self, hypothesis: str, reference: str) -> list[int]:
+        if self._metric != "chrf":
+            score = self._sacre.corpus_score([hypothesis], [[reference]])
+            return [score.sys_len, score.ref_len, *score.counts, *score.totals]
+        # sacreBLEU does not give chrF's counts: for each order, the hypothesis's n-grams, the reference's, and both's.
+        texts, counts = ["".join(text.split()) for text in (hypothesis, reference)], []
+        for order in range(1, self._sacre.char_order + 1):
+            ours, theirs = (Counter(text[at : at + order] for at in range(len(text) - order + 1)) for text in texts)
+            counts += [ours.total() if theirs else 0, theirs.total(), (ours & theirs).total()]
+        return counts
+
+    def score(self, sums: Statistics) -> float:
+        if self._metric == "meteor":
+            return float(100 * sums[0] / sums[1])
+        if self._metric != "chrf":
+            length, reference, *counts = sums.astype(int).tolist()
+            return float(
+                self._sacre.compute_bleu(counts[:4], counts[4:], length, reference, self._sacre.smooth_method).score
+            )
+        orders = [row for row in sums.reshape(-1, 3).tolist() if row[0] and row[1]]
+        precision, recall = (sum(row[2] / row[side] for row in orders) / max(len(orders), 1) for side in (0, 1))
+        weight = self._sacre.beta**2
+        return float(100 * (1 + weight) * precision * recall / (weight * precision + recall)) if recall else 0.0
 
     def signature(self) -> str:
         if self._sacre is None:
             import nltk
 
             return f"mean of sentences|tok:whitespace|wordnet:yes|nltk:{nltk.__version__}"
-        self._sacre.num_refs = 1
+        self._sacre.corpus_score(["a"], [["a"]])  # It has a signature only once it has seen references.
         return f"{self._sacre.get_signature()}" + "|subword ids, start token counted" * (self._metric == "bleu_subword")
 
 
-def paired_bootstrap(scorer: Scorer, pairs: Sequence[tuple[Statistics, Statistics, str]]) -> dict[str, float]:
+def paired_bootstrap(scorer: CorpusMetric, pairs: Sequence[tuple[Statistics, Statistics, str]]) -> dict[str, float]:
     """A system less its baseline, averaged over replicates: their statistics, and a hash of the sentences.
 
     Replicates on the same sentences share their resamples. The interval and the two-sided p-value speak of the choice

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 from pydantic import NonNegativeInt, model_validator
 
 from orchestrator import Context, Gathered, InputError, Params, Task, made_by, suggest
+from tasks.analysis.rows import check_axes, coordinate_names
 from tasks.fields import Level, Several, Where
 from tasks.mt.metrics import LABELS, Metric
-from tasks.reporting.replicates import check_axes, coordinate_names
 
 OWN_COLUMNS = (
     *LABELS,

@@ -7,8 +7,8 @@ from typing import Self
 
 from tokenizers import Tokenizer
 
-from models.translation.tokens import END, START
-from tasks.readers.text import composed
+from models.translation import END, START
+from tasks.data.text import composed
 
 LONGEST_SENTENCE = 1024
 """In tokens, for the test split and for `translate`. A longer line is a document."""

@@ -1,8 +1,6 @@
 """`mt.train`: the encoder-decoder, with or without working memory. The defaults are the paper's."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -10,6 +8,9 @@ from orchestrator import Context, Formerly, Input, InputError, Params, TrainingT
 from tasks.fields import Probability, check_heads, or_its_kind
 from tasks.mt.corpus import Corpus
 from tasks.training.settings import Schedule, ScheduleKind, Training
+
+if TYPE_CHECKING:
+    from tasks.mt.trainee import TranslationTrainee
 
 PAPER_WARMUP = 4000
 PAPER_EPOCH_STEPS = 600
@@ -126,14 +127,16 @@ class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history
     def has_same_objective(self, earlier: Self) -> bool:
         return self.memory == earlier.memory
 
-    def translator(self, result: Path, *, show_memory: bool) -> Callable[[list[str]], list[str]]:
-        from tasks.mt.evaluate import Evaluate
-
-        trained = Input("", self, location=result)
-        return Evaluate.model_validate({"model": trained, "split": "train"}).translator(result, show_memory=show_memory)
-
     def run(self, context: Context) -> None:
-        from tasks.mt.trainee import TranslationTrainee
         from tasks.training.loop import train
 
-        train(lambda: TranslationTrainee(self), self, context)
+        train(self.trainee, self, context)
+
+    def trainee(self) -> "TranslationTrainee":
+        from models.translation.memory import MemoryRule
+        from tasks.mt.trainee import TranslationTrainee
+
+        memory = self.memory
+        schedule = (memory.schedule.after, memory.schedule.every) if memory.schedule else None
+        rule = MemoryRule(memory.size, memory.layout == "leading", memory.content, memory.top_p, schedule)
+        return TranslationTrainee(self.corpus.folder, self.model.model_dump(), rule, self.label_smoothing, self)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from models.translation import PAD
+from models.translation.memory import MemoryRule
 from models.translation.network import Translator, TranslatorConfig
 from models.translation.rollout import reference_loss, roll_out
-from models.translation.tokens import PAD
-from tasks.mt.saved import TranslationModel, rule_of
+from tasks.mt.model import TranslationModel
 from tasks.mt.subwords import Subwords
-from tasks.mt.train import Train
+from tasks.training.settings import Training
 from tasks.training.trainee import Batch, Trainee, seed_from
 
 VALIDATION_BATCH = 256
@@ -44,13 +46,15 @@ class TranslationTrainee(Trainee):
     network: Translator
     counts = ("sentences", "memory_tokens", "memory_places")
 
-    def __init__(self, task: Train) -> None:
+    def __init__(
+        self, folder: Path, model: dict[str, Any], rule: MemoryRule, smoothing: float, settings: Training
+    ) -> None:
         super().__init__()
-        folder, subwords = task.corpus.folder, Subwords.load(task.corpus.folder / "tokens")
+        subwords = Subwords.load(folder / "tokens")
         sizes = subwords.source.get_vocab_size(), subwords.target.get_vocab_size()
-        self.network = Translator(TranslatorConfig(*sizes, **task.model.model_dump()))
-        self._model = TranslationModel(self.network, rule_of(task.memory), subwords)
-        self._task = task
+        self.network = Translator(TranslatorConfig(*sizes, **model))
+        self._model = TranslationModel(self.network, rule, subwords)
+        self._settings, self._smoothing = settings, smoothing
         self._train = read_split(folder, "train")
         self._valid = read_split(folder, "valid") if (folder / "tokens" / "valid.parquet").exists() else None
 
@@ -63,9 +67,9 @@ class TranslationTrainee(Trainee):
         return [Batch(group, int(targets[group].sum()) - len(group), epoch) for group in groups]
 
     def batches(self, epoch: int) -> list[Batch]:
-        generator = np.random.default_rng(seed_from(self._task.seed, epoch))
+        generator = np.random.default_rng(seed_from(self._settings.seed, epoch))
         batches = self._by_length(
-            self._train, generator.permutation(len(self._train[0].lengths)), self._task.batch_size, epoch
+            self._train, generator.permutation(len(self._train[0].lengths)), self._settings.batch_size, epoch
         )
         return [batches[index] for index in generator.permutation(len(batches))]
 
@@ -80,10 +84,12 @@ class TranslationTrainee(Trainee):
         examples, rule = batch.examples[rows], self._model.rule
         pairs = self._valid if self._valid and not self.training else self._train
         source, reference = (side.padded(examples).to(self.network.device) for side in pairs)
-        seeds = np.array([seed_from(self._task.seed, batch.epoch, each) for each in examples.tolist()], dtype=np.uint64)
+        seeds = np.array(
+            [seed_from(self._settings.seed, batch.epoch, each) for each in examples.tolist()], dtype=np.uint64
+        )
         encoded = self.network.encode(source)
         tokens, flags = roll_out(self.network, rule, encoded, reference, seeds)
-        loss, nats = reference_loss(self.network, rule, encoded, tokens, flags, self._task.label_smoothing)
+        loss, nats = reference_loss(self.network, rule, encoded, tokens, flags, self._smoothing)
         # A write's place is the share of the sentence's words that came before it.
         places = ((~flags).cumsum(1) - 1).clamp(min=0) / (reference.count_nonzero(1)[:, None] - 2).clamp(min=1)
         counts = [nats, nats.new_tensor(len(examples)), flags.sum(), (places * flags).sum()]

@@ -1,8 +1,10 @@
-"""The parameters that every training has."""
+"""The parameters that every training has, and how another step chooses among the weights that it keeps."""
 
+import json
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     Field,
@@ -13,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator import Input, InputError, Params, Unkeyed, fingerprint
+from orchestrator import Input, InputError, Params, Unkeyed, fingerprint, read_table
 from tasks.fields import Probability, Seed, Several, or_its_kind
 
 ScheduleKind = Literal["constant", "inverse-sqrt", "cosine", "steps"]
@@ -54,6 +56,14 @@ class Keep(Params):
     """Keep the weights after these steps; 0 is the initialised model."""
     epochs: Several[NonNegativeInt] = []
     """Keep the weights after these epochs."""
+
+
+class Sizes(NamedTuple):
+    """A language model's. None for what is not known before it is loaded; 0 heads if it has no attention."""
+
+    layers: int | None = None
+    heads: int | None = None
+    context: int | None = None
 
 
 class Training(Params):
@@ -125,7 +135,7 @@ class Training(Params):
         first = 0
         if earlier := self.earlier:
             for name in ("corpus", "model"):
-                if fingerprint(getattr(self, name)) != fingerprint(getattr(earlier, name)):
+                if fingerprint(getattr(self, name, None)) != fingerprint(getattr(earlier, name, None)):
                     raise InputError(
                         "this is taken over from `continue_from` and cannot change; remove it.", field=name
                     )
@@ -163,11 +173,17 @@ class Training(Params):
                 raise InputError(f"this counts in total, and `continue_from` {how} step {start}; raise it.", field=name)
 
     def flaw_in(self, result: Path) -> str | None:
-        import pyarrow.parquet as pq
-
-        last = pq.read_table(result / "history.parquet", partitioning=None).to_pylist()[-1]
+        last = read_table(result, "history").to_pylist()[-1]
         diverged = max(last.get("train_loss") or 0, last.get("valid_loss") or 0) > FORMER_LOSS_CAP / 2
         return "capped the loss of this training, which diverged" if diverged else None
+
+    def sizes(self) -> Sizes | None:
+        """None unless it trains a language model."""
+        return None
+
+    def describe(self) -> str:
+        """The model, for a report."""
+        return "a model of your own"
 
     def warmup_steps(self, epoch_steps: int) -> int:
         return min(math.ceil(epoch_steps / 10), 100) if self.schedule.warmup == "auto" else self.schedule.warmup
@@ -188,3 +204,63 @@ class Training(Params):
     def has_same_objective(self, earlier: Self) -> bool:
         """Whether an earlier training's validation losses compare with this one's."""
         return True
+
+
+INDEX = "weights/index.json"
+
+
+class Moment(Params):
+    epoch: NonNegativeInt | None = None
+    step: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _one_of_them(self) -> Self:
+        if (self.epoch is None) == (self.step is None):
+            raise InputError("give either `epoch` or `step`.")
+        return self
+
+
+Checkpoint = Literal["best", "last", "all"] | Moment
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    columns: dict[str, int]
+    """Where there are several: the step and the number of whole epochs at which this one was taken."""
+
+
+def weights_at(output: Path, step: int) -> Path:
+    return output / "weights" / f"step-{step}"
+
+
+def check_kept(training: Training, wanted: Checkpoint) -> None:
+    if not isinstance(wanted, Moment):
+        return
+    unit, number = ("epoch", wanted.epoch) if wanted.step is None else ("step", wanted.step)
+    kept = (
+        [*training.keep.epochs, training.epochs] if wanted.step is None else [*training.keep.steps, training.max_steps]
+    )
+    if number not in kept:
+        raise InputError(
+            f"the training does not keep {unit} {number}; give it `keep: {{{unit}s: [{number}]}}`.", field="checkpoint"
+        )
+
+
+def choose(training: Input, wanted: Checkpoint) -> list[Snapshot]:
+    index = json.loads((training.folder / INDEX).read_text(encoding="utf-8"))
+    if wanted == "all":
+        return [
+            Snapshot(weights_at(training.folder, each["step"]), {"step": each["step"], "epoch": each["epoch"]})
+            for each in index["kept"]
+        ]
+    if isinstance(wanted, str):
+        return [Snapshot(weights_at(training.folder, index[wanted]), {})]
+    for each in index["kept"]:
+        if each["step"] == wanted.step or (each["ends_epoch"] and each["epoch"] == wanted.epoch):
+            return [Snapshot(weights_at(training.folder, each["step"]), {})]
+    last = index["kept"][-1]
+    raise InputError(
+        f"the training ended at step {last['step']}, after {last['epoch']} whole epochs, without the snapshot that "
+        "`checkpoint` asks for; use best or last."
+    )

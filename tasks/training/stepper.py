@@ -1,28 +1,57 @@
-"""One optimiser step over a global batch, and one pass over the validation data."""
+"""One optimiser step over a global batch, with DDP where there are several workers; and the state that it leaves."""
 
+import json
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
-from models.allocator import keep_freed_memory
-from models.precision import without_tf32
+from models.awd_lstm import without_tf32
 from tasks.training.settings import Training
-from tasks.training.team import Team
 from tasks.training.trainee import Batch, Trainee, seed_from
 
 
+@dataclass(frozen=True)
+class ProcessGroup:
+    """One worker's place among the workers of a training."""
+
+    rank: int
+    workers: int
+    device: torch.device
+
+    def share(self, rows: int) -> slice:
+        """This worker's rows of a batch. It has none where there are fewer rows than workers."""
+        return slice(-(-rows * self.rank // self.workers), -(-rows * (self.rank + 1) // self.workers))
+
+    def parts(self, rows: int, at_once: int) -> list[slice]:
+        share = self.share(rows)
+        return [slice(start, min(start + at_once, share.stop)) for start in range(share.start, share.stop, at_once)]
+
+    def total(self, values: Tensor) -> Tensor:
+        """The sum over all workers, in place."""
+        if self.workers > 1:
+            dist.all_reduce(values)
+        return values
+
+    def assemble(self, rows: Tensor) -> Tensor:
+        """A tensor of which each worker has kept its own share up to date, with every share as its owner has it."""
+        own, share = torch.zeros_like(rows), self.share(len(rows))
+        own[share] = rows[share]
+        return self.total(own)
+
+
 class Stepper:
-    def __init__(self, trainee: Trainee, settings: Training, team: Team) -> None:
-        keep_freed_memory()
-        # Adam's averages for rare tokens decay into denormal numbers, on which a CPU is many times slower.
-        torch.set_flush_denormal(True)
-        self._trainee = trainee.to(team.device, torch.float64 if settings.precision == "float64" else torch.float32)
+    def __init__(self, trainee: Trainee, settings: Training, group: ProcessGroup) -> None:
+        self._trainee = trainee.to(group.device, torch.float64 if settings.precision == "float64" else torch.float32)
         self._settings = settings
-        self._team = team
+        self._group = group
         self._at_once = settings.micro_batch_size or trainee.rows_at_once
         self._parameters = [parameter for parameter in trainee.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.Adam(
@@ -39,21 +68,21 @@ class Stepper:
         # make a resumed run add the workers' gradients in another order.
         self._shared = (
             DistributedDataParallel(trainee, find_unused_parameters=True, broadcast_buffers=False)
-            if team.workers > 1
+            if group.workers > 1
             else None
         )
 
     def _precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self._team.device.type, torch.bfloat16, enabled=self._settings.precision == "bfloat16")
+        return torch.autocast(self._group.device.type, torch.bfloat16, enabled=self._settings.precision == "bfloat16")
 
     def _seed(self, *place: object) -> None:
         seed = seed_from(self._settings.seed, *place)
-        if self._team.device.type == "cuda":
+        if self._group.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         torch.default_generator.manual_seed(seed)
 
     def _no_sums(self) -> Tensor:
-        return torch.zeros(1 + len(self._trainee.counts), dtype=torch.float64, device=self._team.device)
+        return torch.zeros(1 + len(self._trainee.counts), dtype=torch.float64, device=self._group.device)
 
     @without_tf32()
     def accumulate(self, batch: Batch, step: int) -> Tensor:
@@ -61,9 +90,9 @@ class Stepper:
         if not self._trainee.training:
             self._trainee.train()
         self.optimizer.zero_grad()
-        parts, sums = self._team.parts(len(batch.examples), self._at_once), self._no_sums()
+        parts, sums = self._group.parts(len(batch.examples), self._at_once), self._no_sums()
         # DDP averages over the workers. One that has no rows must still take part, so it runs a row at weight 0.
-        weight = self._team.workers / batch.tokens if parts else 0.0
+        weight = self._group.workers / batch.tokens if parts else 0.0
         for rows in parts or [slice(0, 1)]:
             self._seed(step, rows.start)
             waits = self._shared is not None and bool(parts) and rows != parts[-1]
@@ -91,6 +120,69 @@ class Stepper:
         batches, sums = self._trainee.validation_batches(), self._no_sums()
         with self._precision():
             for batch in batches:
-                for rows in self._team.parts(len(batch.examples), self._at_once):
+                for rows in self._group.parts(len(batch.examples), self._at_once):
                     sums += self._trainee(batch, rows)[1]
-        return [sum(batch.tokens for batch in batches), *self._team.total(sums).tolist()]
+        return [sum(batch.tokens for batch in batches), *self._group.total(sums).tolist()]
+
+
+@dataclass
+class TrainingState:
+    step: int = 0
+    epoch: int = 0
+    """Whole epochs done."""
+    batch: int = 0
+    """Batches done of the next one."""
+    tokens: int = 0
+    since_log: list[float] = field(default_factory=list)
+    """Summed tokens, nats and counts since the last point of the curve."""
+    since_validation: list[float] = field(default_factory=list)
+    first_loss: float | None = None
+    recent_loss: float | None = None
+    """A moving average over about five steps."""
+    best_loss: float | None = None
+    best_step: int | None = None
+    misses: int = 0
+    """Validations since the best one."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    kept: list[dict[str, Any]] = field(default_factory=list)
+    snapshots: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By step, the SHA-256 of each file of the weights that are kept. Only rank 0 knows them."""
+
+
+def save_state(
+    folder: Path, state: TrainingState, network: nn.Module, optimizer: Optimizer, carried: dict[str, Tensor]
+) -> None:
+    moments = {
+        f"{kind}/{name}": value.contiguous()
+        for name, parameter in network.named_parameters()
+        for kind, value in optimizer.state.get(parameter, {}).items()
+    }
+    # The buffers that are no part of the weights can change in training all the same.
+    persistent = network.state_dict()
+    buffers = {f"buffer/{name}": each.contiguous() for name, each in network.named_buffers() if name not in persistent}
+    save_file(
+        moments | buffers | {f"carried/{name}": value for name, value in carried.items()},
+        folder / "optimizer.safetensors",
+    )
+    save_counters(folder, state)
+
+
+def save_counters(folder: Path, state: TrainingState) -> None:
+    (folder / "progress.json").write_text(json.dumps(asdict(state)), encoding="utf-8")
+
+
+def load_state(folder: Path, network: nn.Module, optimizer: Optimizer, carried: dict[str, Tensor]) -> TrainingState:
+    state = TrainingState(**json.loads((folder / "progress.json").read_text(encoding="utf-8")))
+    parameters = dict(network.named_parameters())
+    for key, value in load_file(folder / "optimizer.safetensors").items():
+        kind, name = key.split("/", 1)
+        if kind == "buffer":
+            network.get_buffer(name).copy_(value)
+        elif kind != "carried":
+            parameter = parameters[name]
+            optimizer.state[parameter][kind] = value.to(
+                parameter.device, value.dtype if kind == "step" else parameter.dtype, copy=True
+            )
+        elif state.batch:
+            carried[name].copy_(value)
+    return state

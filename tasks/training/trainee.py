@@ -2,13 +2,17 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from tasks.data.tokenizers import Vocabulary
+from tasks.training.settings import Training
 
 
 def seed_from(*parts: object) -> int:
@@ -35,6 +39,8 @@ class Trainee(nn.Module, ABC):
     network: nn.Module
     rows_at_once = 1 << 30
     """The default micro-batch."""
+    predicts_tokens = True
+    """Whether its loss is a cross-entropy, which has a perplexity."""
     counts: Sequence[str] = ()
     """What `forward` counts besides nats."""
 
@@ -66,3 +72,51 @@ class Trainee(nn.Module, ABC):
 
     def compile_network(self) -> None:
         self.network.compile()
+
+
+class ExampleTrainee(Trainee):
+    """A user's own network, on shuffled batches of examples that each count the same."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        examples: Mapping[str, Any],
+        loss: Callable[[nn.Module, Any], Tensor],
+        collate: Callable[[list[Any]], Any],
+        tokenizer: Path | None,
+        settings: Training,
+    ) -> None:
+        super().__init__()
+        self.network, self.predicts_tokens = network, tokenizer is not None
+        self._examples, self._loss, self._collate, self._tokenizer = examples, loss, collate, tokenizer
+        self._settings = settings
+
+    def _batches(self, order: NDArray[np.int64]) -> list[Batch]:
+        size = self._settings.batch_size
+        return [Batch(group, len(group)) for group in (order[at : at + size] for at in range(0, len(order), size))]
+
+    def batches(self, epoch: int) -> list[Batch]:
+        generator = np.random.default_rng(seed_from(self._settings.seed, epoch))
+        return self._batches(generator.permutation(len(self._examples["train"])))
+
+    def validation_batches(self) -> list[Batch]:
+        return self._batches(np.arange(len(self._examples["valid"])))
+
+    def forward(self, batch: Batch, rows: slice) -> tuple[Tensor, Tensor]:
+        examples, chosen = self._examples["train" if self.training else "valid"], batch.examples[rows].tolist()
+        inputs = _like(next(self.network.parameters()), self._collate([examples[index] for index in chosen]))
+        loss = self._loss(self.network, inputs).mean() * len(chosen)
+        return loss, loss.detach()[None]
+
+    def describe(self, folder: Path) -> None:
+        if self._tokenizer:
+            Vocabulary.of(self._tokenizer).save(folder)
+
+
+def _like(parameter: Tensor, value: Any) -> Any:
+    """A batch on the network's device, and its floating-point numbers in the network's type."""
+    if isinstance(value, Tensor):
+        return value.to(parameter.device, parameter.dtype if value.is_floating_point() else None)
+    if isinstance(value, Mapping):
+        return {name: _like(parameter, each) for name, each in value.items()}
+    return [_like(parameter, each) for each in value] if isinstance(value, list | tuple) else value

@@ -9,13 +9,12 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from orchestrator import Context, File, InputError, Task, fingerprint, stack
-from tasks.readers.table import text_among_numbers
-from tasks.rows import Row
-from tasks.vignettes.columns import FACTORS, TEXTS, UNITS, WORD_COLUMNS
-from tasks.vignettes.crossing import count_crossed, cross, in_order
-from tasks.vignettes.design import Design
+from orchestrator import Context, File, InputError, Task, fingerprint, read_table, stack
+from tasks.analysis.rows import Row
+from tasks.data.tables import text_among_numbers
+from tasks.vignettes.design import Design, count_crossed, cross, in_order
 from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, Noun, read_pool
+from tasks.vignettes.vignette import FACTORS, TEXTS, UNITS, WORD_COLUMNS
 
 MOST_VIGNETTES = 2_000_000
 ROWS_AT_ONCE = 20_000
@@ -96,12 +95,10 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
                 context.note(note)
 
     def flaw_in(self, result: Path) -> str | None:
-        import pyarrow.parquet as pq
-
         if not any(isinstance(pool, File) for design in self._crossings() for pool in design.nouns.values()):
             return None
         try:
-            if pq.read_table(result / "vignettes.parquet", partitioning=None).to_pylist() != self.vignettes():
+            if read_table(result, "vignettes").to_pylist() != self.vignettes():
                 return "misread the file of nouns"
         except InputError as error:
             return f"may have misread the file of nouns ({error})"

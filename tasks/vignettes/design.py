@@ -1,14 +1,116 @@
-"""The factors of a design, and how a plan names their levels."""
+"""The factors of a design, the model-written text around the lists, and their crossing into vignettes."""
 
+import itertools
+import math
+import random
+import re
+from collections.abc import Iterator, Sized
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from orchestrator import File, InputError, Params, locate, suggest
+from tasks.analysis.rows import Row
+from tasks.data.text import MATERIALS, lines
 from tasks.fields import AtLeastOne, Seed
 from tasks.vignettes.nouns import POOL_NAMES, Pool
-from tasks.vignettes.wording import Filler, FillerName, Frame, FrameName
+
+FrameName = Literal["plain", "name", "comma", "shuffled-preface", "shuffled-prompt"]
+FillerName = Literal["intact", "scrambled", "incongruent"]
+
+BRIEF_BELOW = 12
+"""A `between` of fewer tokens has no filler, and the frame's brief prompt."""
+
+
+class Frame(Params):
+    preface: str
+    """What stands before the first list."""
+    prompt: str
+    """What stands between the filler and the second list."""
+    brief_prompt: str | None = None
+    """The whole of `between` at lengths below 12. By default, the prompt."""
+
+
+class Filler(Params):
+    text: str | None = None
+    """A story. Each length takes as many of its sentences as come nearest."""
+    path: File | None = None
+    """The story as a text file, in place of `text`."""
+    scramble: bool = False
+    """Shuffle the words within the sentences, and the sentences."""
+
+
+PLAIN = Frame(**dict(zip(Frame.model_fields, lines(MATERIALS / "frame.txt"), strict=True)))
+
+
+def shuffled(items: list[str], generator: random.Random) -> list[str]:
+    """Another order, unless there is none."""
+    result = list(items)
+    while result == items and len(set(items)) > 1:
+        generator.shuffle(result)
+    return result
+
+
+def _scramble(sentence: str, generator: random.Random) -> str:
+    """The closing punctuation keeps its place."""
+    body = sentence.rstrip(".:!?")
+    return " ".join(shuffled(body.split(), generator)) + sentence[len(body) :]
+
+
+def frame_of(frame: FrameName | Frame, seed: int) -> Frame:
+    if isinstance(frame, Frame):
+        return frame
+    generator, parts = random.Random(f"{seed} {frame}"), dict(PLAIN)
+    match frame:
+        case "name":
+            parts |= {
+                "prompt": "Back at his desk, Peter read through the same list once more:",
+                "brief_prompt": "Peter repeated them:",
+            }
+        case "comma":
+            parts = {name: text.replace(":", ",") for name, text in parts.items()}
+        case "shuffled-preface":
+            parts["preface"] = _scramble(PLAIN.preface, generator)
+        case "shuffled-prompt":
+            parts |= {name: _scramble(parts[name], generator) for name in ("prompt", "brief_prompt")}
+    return Frame(**parts)
+
+
+def _rough_tokens(text: str) -> int:
+    """Words and punctuation marks.
+
+    Vignettes are built before any tokenizer is known; scoring records the real count.
+    """
+    return len(re.findall(r"\w+|[^\w\s]", text))
+
+
+def _sentences(filler: FillerName | Filler) -> list[str]:
+    if not isinstance(filler, Filler):
+        text = " ".join(lines(MATERIALS / ("other-story.txt" if filler == "incongruent" else "story.txt")))
+    else:
+        text = " ".join(lines(filler.path.path)) if filler.path else filler.text or ""
+    return [sentence for sentence in re.split(r"(?<=[.!?。]) ", " ".join(text.split())) if sentence]
+
+
+def between(label: str, filler: FillerName | Filler, frame: Frame, length: int, seed: int) -> str:
+    """A filler and then the prompt, about `length` tokens in all. A longer story goes on from a shorter one."""
+    if length < BRIEF_BELOW:
+        return frame.brief_prompt or frame.prompt
+    sentences = _sentences(filler)
+    totals = list(accumulate(map(_rough_tokens, sentences), initial=_rough_tokens(frame.prompt)))
+    if totals[-1] < 0.75 * length:
+        raise InputError(
+            f"the filler '{label}' gives about {totals[-1]} tokens, not {length}; "
+            "use a longer text or a shorter length.",
+            field="lengths",
+        )
+    chosen = sentences[: min(range(len(totals)), key=lambda count: abs(totals[count] - length))]
+    if filler == "scrambled" or (isinstance(filler, Filler) and filler.scramble):
+        generator = random.Random(f"{seed} scrambled")
+        chosen = shuffled([_scramble(sentence, generator) for sentence in chosen], generator)
+    return " ".join([*chosen, frame.prompt])
 
 
 def _labelled(names: tuple[str, ...], *, files: bool = False) -> BeforeValidator:
@@ -73,3 +175,88 @@ class Design(Params):
             if isinstance(filler, Filler) and (filler.text is None) == (filler.path is None):
                 raise InputError("give either `text` or `path`.", field=f"fillers.{label}")
         return self
+
+
+def in_order(levels: dict[str, Any], usual: tuple[str, ...]) -> list[str]:
+    """Reordering a mapping keeps the key, so it has to keep the result too."""
+    return sorted(levels, key=lambda label: (usual.index(label) if label in usual else len(usual), label))
+
+
+def cross(design: Design, pool: str, sets: list[list[str]]) -> Iterator[Row]:
+    if (smallest := min(map(len, sets), default=0)) < max(design.set_sizes):
+        raise InputError(
+            f"the pool '{pool}' has a set of only {smallest} nouns, fewer than the set size {max(design.set_sizes)}; "
+            "add nouns or lower `set_sizes`.",
+            field="nouns",
+        )
+    if len(sets) == 1 and "novel" in design.conditions:
+        count, size = len(sets[0]), max(design.set_sizes)
+        raise InputError(
+            f"{count} nouns make only one set of {size}, and the condition novel needs another set; "
+            f"give {2 * size} nouns, or set sizes of at most {count // 2}.",
+            field="nouns",
+        )
+    wordings = []
+    for length, filler, frame in itertools.product(
+        design.lengths, in_order(design.fillers, get_args(FillerName)), in_order(design.frames, get_args(FrameName))
+    ):
+        words = frame_of(design.frames[frame], design.seed)
+        text = between(filler, design.fillers[filler], words, length, design.seed)
+        wordings.append(({"length": length, "filler": filler, "frame": frame}, words.preface, text))
+    for size, (number, nouns) in itertools.product(design.set_sizes, enumerate(sets[: design.sets])):
+        count = min(design.rotations or len(nouns), len(nouns))
+        for rotation in (step * len(nouns) // count for step in range(count)):
+            first = _rotated(nouns, rotation)[:size]
+            for condition in design.conditions:
+                second = _second(
+                    condition, first, sets, number, random.Random(f"{design.seed} {number} {rotation} {condition}")
+                )
+                if second is None:
+                    lack = "another set that shares no noun with it" if condition == "novel" else "two different nouns"
+                    raise InputError(
+                        f"the condition {condition} needs {lack}, which the list '{', '.join(first)}' of the pool "
+                        f"'{pool}' lacks; add nouns or drop the condition.",
+                        field="nouns",
+                    )
+                for levels, preface, text in wordings:
+                    yield {
+                        "nouns": pool,
+                        "set_size": size,
+                        **levels,
+                        "condition": condition,
+                        "noun_set": number,
+                        "rotation": rotation,
+                        "preface": preface,
+                        "first": ", ".join(first),
+                        "between": text,
+                        "second": ", ".join(second),
+                    }
+
+
+def _rotated(nouns: list[str], rotation: int) -> list[str]:
+    return nouns[len(nouns) - rotation :] + nouns[: len(nouns) - rotation]
+
+
+def _second(
+    condition: str, first: list[str], sets: list[list[str]], own: int, generator: random.Random
+) -> list[str] | None:
+    if condition == "repeat":
+        return first
+    if condition == "permute":
+        return shuffled(first, generator) if len(set(first)) > 1 else None
+    taken = {noun.casefold() for noun in first}
+    start, turn = generator.randrange(max(1, len(sets) - 1)), generator.randrange(1 << 30)
+    for step in range(len(sets) - 1):
+        other = sets[(own + 1 + (start + step) % (len(sets) - 1)) % len(sets)]
+        for rotation in range(len(other)):
+            candidate = _rotated(other, (turn + rotation) % len(other))[: len(first)]
+            if not taken & {noun.casefold() for noun in candidate}:
+                return candidate
+    return None
+
+
+def count_crossed(design: Design, sets: list[list[str]]) -> int:
+    """How many vignettes `cross` gives."""
+    factors: tuple[Sized, ...] = (design.set_sizes, design.conditions, design.lengths, design.fillers, design.frames)
+    lists = sum(min(design.rotations or len(nouns), len(nouns)) for nouns in sets[: design.sets])
+    return lists * math.prod(map(len, factors))

@@ -4,13 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from orchestrator import Context, File, InputError, Task, as_text
+from orchestrator import Context, File, InputError, Task, as_text, read_table
+from tasks.analysis.rows import Row, levels
+from tasks.data.tables import TableRow, read_rows, text_among_numbers, typed_column
 from tasks.fields import about
-from tasks.readers.table import Row as TableRow
-from tasks.readers.table import read_rows, text_among_numbers, typed_column
-from tasks.rows import Row, levels
-from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, UNITS, WORD_COLUMNS, split_nouns
 from tasks.vignettes.nouns import without_marks
+from tasks.vignettes.vignette import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, UNITS, WORD_COLUMNS, split_nouns
 
 
 class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
@@ -34,10 +33,8 @@ class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):
         context.log({"vignettes": len(rows)})
 
     def flaw_in(self, result: Path) -> str | None:
-        import pyarrow.parquet as pq
-
         try:
-            same = pq.read_table(result / "vignettes.parquet", partitioning=None).to_pylist() == self.vignettes()
+            same = read_table(result, "vignettes").to_pylist() == self.vignettes()
         except InputError as error:
             return f"may have misread the table ({error})"
         return None if same else "misread the table"

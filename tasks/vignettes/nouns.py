@@ -9,23 +9,24 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from orchestrator import File, InputError, suggest
-from tasks.downloads import Download
-from tasks.readers.formats import RECORD_FORMATS, is_json_lines, read_json
-from tasks.readers.table import (
+from tasks.data.downloads import Download
+from tasks.data.tables import (
     MISSING,
+    RECORD_FORMATS,
     MissingColumns,
-    Row,
+    TableRow,
     are_numbers,
     as_number,
     column_name,
+    is_json_lines,
     read_grid,
+    read_json,
     read_rows,
     rows_of,
     typed_column,
 )
-from tasks.readers.text import composed, format_of
+from tasks.data.text import MATERIALS, composed, format_of
 
-MATERIALS = Path(__file__).parent / "materials"
 PoolName = Literal["arbitrary", "semantic", "paper-arbitrary", "paper-semantic"]
 POOL_NAMES: tuple[str, ...] = get_args(PoolName)
 Pool = PoolName | File | list[list[str]]
@@ -50,7 +51,7 @@ _MOST_TITLE_LINES = 5
 _MARK = re.compile(r"^(?:[-*•–—·]\s+|\(?\d+[.)](?!\d|$)\s*)|\s+#.*$")
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]|^[\u200c\u200d]|[\u200c\u200d]$")
 
-Grid = list[tuple[int, list[str]]]
+_Cells = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -105,12 +106,12 @@ def _read(path: Path, column: str | None) -> list[list[Noun]]:
     return _without_header(path, grid, decimal)
 
 
-def _numeric_columns(grid: Grid, decimal: str) -> list[bool]:
+def _numeric_columns(grid: _Cells, decimal: str) -> list[bool]:
     columns = zip_longest(*(cells for _, cells in grid), fillvalue="")
     return [are_numbers(column, decimal) and 2 * column.count("") <= len(column) for column in columns]
 
 
-def _header(path: Path, grid: Grid, column: str | None, decimal: str) -> tuple[int, str] | None:
+def _header(path: Path, grid: _Cells, column: str | None, decimal: str) -> tuple[int, str] | None:
     """The header's row and the nouns' column. A header names that column, or stands as text above numbers."""
     names = [[column_name(cell) for cell in cells] for _, cells in grid[: _MOST_TITLE_LINES + 1]]
     top = next((at for at, row in enumerate(names) if len(row) > 1 and any(row[1:])), 0)
@@ -141,7 +142,7 @@ def _header(path: Path, grid: Grid, column: str | None, decimal: str) -> tuple[i
     return None
 
 
-def _from_table(rows: list[Row], column: str) -> list[list[Noun]]:
+def _from_table(rows: list[TableRow], column: str) -> list[list[Noun]]:
     names = list(dict.fromkeys(name for row in rows for name in row.cells))
     by = next((name for name in _SET_COLUMNS if name in names), None)
     others = {name: typed_column(rows, name) for name in names if name not in (column, by)}
@@ -156,7 +157,7 @@ def _from_table(rows: list[Row], column: str) -> list[list[Noun]]:
     return _in_blocks(rows[0].path, sets) if names == [column] else list(sets.values())
 
 
-def _without_header(path: Path, grid: Grid, decimal: str) -> list[list[Noun]]:
+def _without_header(path: Path, grid: _Cells, decimal: str) -> list[list[Noun]]:
     rows = {
         line: nouns
         for line, cells in grid

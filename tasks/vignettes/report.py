@@ -5,13 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import model_validator
 
 from orchestrator import Context, Gathered, Params, Task, made_by
+from tasks.analysis.rows import check_axes, coordinate_names, require_columns
 from tasks.fields import Several, Where, about
-from tasks.reporting.replicates import check_axes, coordinate_names
-from tasks.rows import require_columns
 from tasks.vignettes.build import Build
-from tasks.vignettes.columns import ITEM_COLUMNS, SUMMARY_COLUMNS, WORD_COLUMNS
 from tasks.vignettes.load import Load
 from tasks.vignettes.score import Score
+from tasks.vignettes.vignette import ITEM_COLUMNS, SUMMARY_COLUMNS, WORD_COLUMNS
 
 
 class FigureChoice(Params):

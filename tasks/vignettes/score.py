@@ -2,55 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, NonNegativeInt, model_validator
-
-from orchestrator import Context, Input, InputError, Params, ShardedTask, with_table
-from tasks.fields import Seed, Several, Where, about, or_its_kind
-from tasks.held import Held
-from tasks.lm.source import ModelChoice, Sizes
-from tasks.rows import require_columns, require_levels
+from orchestrator import Context, Input, InputError, as_text, with_table
+from tasks.analysis.rows import Row, grouped, levels, matches, require_columns, require_levels, varying
+from tasks.data.tokenizers import TokenizedText, Vocabulary
+from tasks.fields import Several, Where, about
+from tasks.loading.choice import ModelTask
 from tasks.vignettes.build import Build
-from tasks.vignettes.columns import FACTORS, factors_of
 from tasks.vignettes.load import Load
+from tasks.vignettes.vignette import (
+    FACTORS,
+    ITEM_COLUMNS,
+    MEASURES,
+    TEXTS,
+    WORD_COLUMNS,
+    WrittenVignette,
+    factors_of,
+    item_measures,
+    summarise,
+    write_out,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from models.surprisal import Scorer
+    from tasks.loading.language_model import LanguageModel
+
+# In tree nodes: few enough that a crash loses little, and enough that a GPU is not kept waiting between shards.
+SHARD_NODES = (4096, 65536)
+AIMED_SHARDS = 32
+TOKENIZED_AT_ONCE = 512
+MOST_METRICS = 200
+_TYPES = {
+    "words": dict(zip(WORD_COLUMNS, ("int64", "int64", "string", "int64", "float64"), strict=True)),
+    "items": {name: "int64" if name.endswith("tokens") else "float64" for name in ITEM_COLUMNS},
+    "left_out": {"reason": "string"},
+}
 
 
-class Ablation(Params):
-    kind: Literal["random-weights", "shuffle-qk", "shuffle-qk-within-heads", "silence"]
-    """Fresh weights; query and key weights shuffled, across or within heads; or heads and layers silenced."""
-    seed: Seed = 0
-    """Decides the fresh weights, or the shuffle."""
-    layers: Several[NonNegativeInt] = []
-    """For `silence`: layers, from 0, all of whose attention heads are silenced."""
-    heads: list[Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]] = []
-    """For `silence`: pairs of [layer, head], from 0."""
-
-    @model_validator(mode="after")
-    def _silence_names_its_parts(self) -> Self:
-        if (self.kind == "silence") != bool(self.layers or self.heads):
-            raise InputError("`layers` or `heads` go with `kind: silence`, which needs one of them.")
-        return self
-
-    def check(self, sizes: Sizes) -> None:
-        if sizes.heads == 0:
-            raise InputError("this model has no attention; use `random-weights`, or a transformer.")
-        asked = {"layer": [*self.layers, *(pair[0] for pair in self.heads)], "head": [pair[1] for pair in self.heads]}
-        for (part, numbers), count in zip(asked.items(), (sizes.layers, sizes.heads), strict=True):
-            if count and max(numbers, default=0) >= count:
-                raise InputError(f"there is no {part} {max(numbers)}; the model's {part}s are 0 to {count - 1}.")
-
-
-class Score(
-    ModelChoice, ShardedTask, name="vignettes.score", version=1, tables=["summary", "items", "words", "left_out"]
-):
+class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "items", "words", "left_out"]):
     """Score vignettes with a causal language model."""
 
     vignettes: Annotated[Input, with_table("vignettes")]
@@ -59,19 +52,15 @@ class Score(
     """Score only the vignettes with these values, as in {set_size: 10, condition: [repeat, novel]}."""
     by: Several[str] | None = None
     """The columns that `summary` groups by. By default the paper's factors, and your columns that have few values."""
-    ablation: Annotated[Ablation, or_its_kind(Ablation)] | None = None
-    """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
 
     def check(self) -> None:
+        super().check()
         if isinstance(source := self.vignettes.params, Build | Load):
             for name, columns in {"where": list(self.where), "by": self.by or []}.items():
                 with about(name):
                     require_columns(columns, source.columns() if columns else [], name)
             with about("where"):
                 require_levels(self.where, source.levels() if self.where else {})
-        if self.ablation and self.ablation.kind != "random-weights":
-            with about("ablation"):
-                self.ablation.check(self.sizes())
 
     def factors(self) -> list[str]:
         """The columns that `summary` will group by, for vignettes that a built-in task makes."""
@@ -79,28 +68,134 @@ class Score(
             return self.by
         return factors_of(source.vignettes()) if isinstance(source := self.vignettes.params, Load) else list(FACTORS)
 
-    def flaw_in(self, result: Path) -> str | None:
-        return self.flaw_of_trees()
+    def parts(self) -> list[Any]:
+        """Rows in the order of their texts, cut where the least of a shared beginning is lost."""
+        from models.scoring.prefix_tree import cut, shared_length
 
-    def model_key(self) -> Any:
-        return [self.model, self.precision, self.ablation]
+        table, vocabulary = self.vignettes.table("vignettes"), self.vocabulary()
+        numbered = table.select(TEXTS).append_column("row", [range(table.num_rows)]).take(self._chosen_rows(table))
+        rows = numbered.sort_by([(name, "ascending") for name in TEXTS])["row"].to_pylist()
+        lengths, shared, previous = [], [], list[int]()
+        for row, (_, text) in zip(rows, _tokenized(table, rows, vocabulary), strict=True):
+            if vocabulary.context and len(text.tokens) > vocabulary.context:  # A window would look like forgetting.
+                raise InputError(
+                    f"the vignette with item {table['item'][row]} has {len(text.tokens)} tokens, and the model's "
+                    f"context is {vocabulary.context}; shorten it, or leave it out with `where`."
+                )
+            lengths.append(len(text.tokens))
+            shared.append(shared_length(previous, previous := text.tokens))
+        budget = min(max((sum(lengths) - sum(shared)) // AIMED_SHARDS, SHARD_NODES[0]), SHARD_NODES[1])
+        return [{"rows": rows[run.start : run.stop]} for run in cut(lengths, shared, budget)]
 
-    def shards(self) -> list[Any]:
-        from tasks.vignettes import scoring
+    def _chosen_rows(self, table: pa.Table) -> list[int]:
+        for name, columns in {"vignettes": ["item", *TEXTS], "where": list(self.where), "by": self.by or []}.items():
+            require_columns(columns, table.column_names, name)
+        rows = table.select(list(self.where) or ["item"]).to_pylist()
+        require_levels(self.where, {name: levels(rows, name) for name in self.where})
+        if not (chosen := [index for index, row in enumerate(rows) if matches(row, self.where)]):
+            raise InputError("no vignette has all the values that `where` asks for; loosen it.")
+        return chosen
 
-        return scoring.cut_shards(self)
+    def measure(self, model: LanguageModel, part: Any) -> Mapping[str, Any]:
+        return score_rows(model, self.vignettes.table("vignettes"), part["rows"])
 
-    def load(self, context: Context) -> Held[Scorer]:
-        from tasks.vignettes import scoring
+    def save(self, tables: Mapping[str, pa.Table], context: Context) -> None:
+        import pyarrow as pa
 
-        return scoring.load(self, context.device)
+        vignettes, marks, joined = (
+            self.vignettes.table("vignettes").drop_columns(TEXTS),
+            self.snapshots()[0].columns,
+            {},
+        )
+        for name, types in _TYPES.items():
+            table = tables[name].sort_by([(column, "ascending") for column in (*marks, "row")])
+            parts = [table.select(list(marks)), vignettes.take(table["row"]), table.select(list(types))]
+            joined[name] = pa.table({column: part[column] for part in parts for column in part.column_names})
+            context.save(name, _with_noun_columns(self.vignettes, joined[name]) if name == "words" else joined[name])
+        items, left_out = joined["items"].to_pylist(), joined["left_out"].to_pylist()
+        if not items:
+            raise InputError(
+                f"no vignette could be scored (item {left_out[0]['item']}: {left_out[0]['reason']}); "
+                "choose nouns that the model knows."
+            )
+        if left_out:
+            context.note(
+                f"Left out {len(left_out)} of {len(items + left_out)} items, whose nouns the vocabulary lacks."
+            )
+        factors = factors_of(vignettes.to_pylist()) if self.by is None else self.by
+        self._summarise(items + [row | {"repeat_surprisal": None} for row in left_out], factors, context)
+        context.log({"items": len(items), "left_out": len(left_out)})
 
-    def run_shard(self, model: Held[Scorer], shard: Any, context: Context) -> Mapping[str, Any]:
-        from tasks.vignettes import scoring
+    def _summarise(self, items: list[Row], factors: list[str], context: Context) -> None:
+        by = [*self.snapshots()[0].columns, *factors]
+        summary, start_token = summarise(items, by, MEASURES["repeat_surprisal"]), self.vocabulary().start_token
+        for row, (_, members) in zip(summary, grouped(items, by), strict=True):
+            counts = [each["between_tokens"] for each in members if "between_tokens" in each]
+            row |= {
+                "left_out": len(members) - len(counts),
+                "between_tokens": round(median(counts)) if counts else None,
+                "start_token": start_token,
+            }
+        context.save("summary", summary)
+        named = [name for name in factors if name == "condition" or name in varying(summary, factors)]
+        for row in summary if len(grouped(summary, named)) <= MOST_METRICS else []:
+            parts = [row[name] if isinstance(row[name], str) else f"{name} {as_text(row[name])}" for name in named]
+            context.log({"/".join(["repeat_surprisal", *parts]): row["repeat_surprisal"]}, row.get("step", 0))
 
-        return scoring.score_shard(self, model, shard)
 
-    def finish(self, tables: Mapping[str, pa.Table], context: Context) -> None:
-        from tasks.vignettes import score_tables
+def _tokenized(
+    table: pa.Table, rows: Sequence[int], vocabulary: Vocabulary
+) -> Iterator[tuple[WrittenVignette, TokenizedText]]:
+    for start in range(0, len(rows), TOKENIZED_AT_ONCE):
+        written = list(map(write_out, table.select(TEXTS).take(rows[start : start + TOKENIZED_AT_ONCE]).to_pylist()))
+        texts = vocabulary.tokenize([each.text for each in written], [each.spans for each in written])
+        yield from zip(written, texts, strict=True)
 
-        score_tables.save(self, tables, context)
+
+def score_rows(model: LanguageModel, vignettes: pa.Table, rows: Sequence[int]) -> dict[str, pa.Table]:
+    """The tables `words`, `items` and `left_out`, with each vignette's `row` in place of its columns."""
+    import pyarrow as pa
+
+    tables: dict[str, list[Row]] = {name: [] for name in _TYPES}
+    known = []
+    for row, (written, text) in zip(rows, _tokenized(vignettes, rows, model.vocabulary), strict=True):
+        nouns = TokenizedText(text.tokens, text.spans[:-1])
+        pairs = zip(written.nouns, nouns.spans, strict=True)
+        if unknown := dict.fromkeys(word for (*_, word), span in pairs if not model.vocabulary.knows(text, span)):
+            tables["left_out"].append({"row": row, "reason": f"not in the model's vocabulary: {', '.join(unknown)}"})
+        else:
+            known.append((row, written, nouns, len(text.spans[-1])))
+    scores = model.surprisal_of_tokens([nouns for _, _, nouns, _ in known])
+    for (row, written, nouns, between), bits in zip(known, scores, strict=True):
+        words: list[Row] = [
+            {"row": row} | dict(zip(WORD_COLUMNS, (*noun, len(span), surprisal), strict=True))
+            for noun, span, surprisal in zip(written.nouns, nouns.spans, bits, strict=True)
+        ]
+        first, second = ([word["surprisal"] for word in words if word["list"] == number] for number in (1, 2))
+        tables["words"] += words
+        tables["items"].append(
+            {"row": row, **item_measures(first, second), "tokens": len(nouns.tokens), "between_tokens": between}
+        )
+    return {name: pa.Table.from_pylist(tables[name], pa.schema({"row": "int64"} | _TYPES[name])) for name in tables}
+
+
+def _with_noun_columns(vignettes: Input, words: pa.Table) -> pa.Table:
+    """A noun that is in several sets takes the cells from its vignette's own set, or else from the first."""
+    import pyarrow as pa
+
+    if not (vignettes.folder / "nouns.parquet").exists():
+        return words
+    nouns, keys, rows = (
+        vignettes.table("nouns"),
+        ["nouns", "noun_set", "word"],
+        dict[tuple[str, int | None, str], int](),
+    )
+    for row, (pool, number, word) in enumerate(zip(*nouns.select(keys).to_pydict().values(), strict=True)):
+        rows.setdefault((pool, number, word), row)
+        rows.setdefault((pool, None, word), row)
+    found = [
+        rows.get((pool, number, word), rows.get((pool, None, word)))
+        for pool, number, word in zip(*words.select(keys).to_pydict().values(), strict=True)
+    ]
+    own = nouns.drop_columns(keys).take(pa.array(found, pa.int64()))
+    return pa.table([*words.columns, *own.columns], [*words.column_names, *own.column_names])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.transformer_surprisal import TransformerScorer
+from models.scoring.transformer import TransformerScorer
 from orchestrator import run_task
 from orchestrator.task.gpu import require_gpu
 from tasks.lm.perplexity import Perplexity

@@ -1,9 +1,11 @@
 """Ablations change what they name, and nothing else."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 
-from models.ablation import CannotAblate, shuffle_queries_and_keys, silence_heads
+from models.ablation import CannotAblate, shuffled_queries_and_keys, silenced_heads
 from tests.models.architectures import tiny
 
 TOKENS = torch.arange(1, 13)[None]
@@ -26,7 +28,9 @@ def queries_keys_values(model):
 @pytest.mark.parametrize("within_heads", [False, True])
 def test_shuffling_permutes_queries_and_keys_only(architecture, within_heads):
     before, model = tiny(architecture), tiny(architecture)
-    shuffle_queries_and_keys(model, 1, within_heads=within_heads)
+    with shuffled_queries_and_keys(loaded := model, 1, within_heads=within_heads):
+        model = deepcopy(loaded)
+    assert torch.equal(loaded(TOKENS).logits, before(TOKENS).logits)
     old, new = queries_keys_values(before), queries_keys_values(model)
     assert torch.equal(old[2], new[2])
     for one, other in zip(old[:2], new[:2], strict=True):
@@ -41,9 +45,10 @@ def test_shuffling_permutes_queries_and_keys_only(architecture, within_heads):
 
 def test_a_silenced_head_is_one_whose_values_are_zero():
     model, expected = tiny("gpt2"), tiny("gpt2")
-    silence_heads(model, {1: [2]})
     expected.transformer.h[1].attn.c_attn.weight.data[:, 64 + 16 : 64 + 24] = 0
-    torch.testing.assert_close(model(TOKENS).logits, expected(TOKENS).logits)
+    with silenced_heads(model, {1: [2]}):
+        torch.testing.assert_close(model(TOKENS).logits, expected(TOKENS).logits)
+    assert torch.equal(model(TOKENS).logits, tiny("gpt2")(TOKENS).logits)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "llama", "bloom"])
@@ -51,12 +56,15 @@ def test_with_all_layers_silenced_nothing_reaches_back(architecture):
     model, other = tiny(architecture), TOKENS.clone()
     other[0, 0] = 50
     assert not torch.allclose(model(TOKENS).logits[0, -1], model(other).logits[0, -1])
-    silence_heads(model, {0: None, 1: None})
-    torch.testing.assert_close(model(TOKENS).logits[0, -1], model(other).logits[0, -1])
+    with silenced_heads(model, {0: None, 1: None}):
+        torch.testing.assert_close(model(TOKENS).logits[0, -1], model(other).logits[0, -1])
 
 
 def test_parts_that_do_not_exist_are_refused():
-    with pytest.raises(CannotAblate, match="no layer 2; its layers are 0 to 1"):
-        silence_heads(tiny("gpt2"), {2: None})
-    with pytest.raises(CannotAblate, match="mamba"):
-        shuffle_queries_and_keys(tiny("mamba"), 0, within_heads=False)
+    with (
+        pytest.raises(CannotAblate, match="no layer 2; its layers are 0 to 1"),
+        silenced_heads(tiny("gpt2"), {2: None}),
+    ):
+        pass
+    with pytest.raises(CannotAblate, match="mamba"), shuffled_queries_and_keys(tiny("mamba"), 0, within_heads=False):
+        pass

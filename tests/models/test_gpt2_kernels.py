@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from models import gpt2_kernels
+from models.cpu import gpt2 as gpt2_kernels
 from tests.models.architectures import tiny
 
 

@@ -8,8 +8,8 @@ import torch
 
 from models import output_layer
 from models.awd_lstm import AwdLstm, LstmConfig
-from models.dropout import dropout
-from models.lstm_surprisal import LstmScorer
+from models.cpu.dropout import dropout
+from models.scoring.scorers import LstmScorer
 from tests.models.test_surprisal import branching_queries
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from models.prefix_tree import Query, cut, merge, packs
-from models.transformer_surprisal import TransformerScorer
-from models.tree_attention import RUN_NODES
+from models.scoring.prefix_tree import Query, cut, merge, packs
+from models.scoring.transformer import RUN_NODES, TransformerScorer
 from tests.models.architectures import tiny
 
 

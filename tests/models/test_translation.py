@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from models.translation.decoder_state import DecoderState
+from models.translation import END, MEM, PAD, START
+from models.translation.decoding import DecoderState
 from models.translation.memory import MemoryRule, sample_nucleus, uniform
 from models.translation.network import Translator, TranslatorConfig
 from models.translation.rollout import mixed_hidden, reference_loss, roll_out
 from models.translation.search import Search, padded, translate
-from models.translation.tokens import END, MEM, PAD, START
 
 VOCABULARY = 24
 RULES = {

@@ -3,12 +3,11 @@
 import pytest
 
 from orchestrator import Context, FileOrFolder, JobError, ShardedTask, run_task
-from orchestrator.scheduler.board import Board
-from orchestrator.scheduler.capacity import Request
-from orchestrator.scheduler.work import Site
-from orchestrator.selection import select
-from orchestrator.tracking.view import RunView
-from orchestrator.workspace.records import Failure
+from orchestrator.launch.capacity import Request
+from orchestrator.launch.queue import JobQueue, select
+from orchestrator.tracking.experiment import RunView
+from orchestrator.worker.work import Environment
+from orchestrator.workspace.jobs import Failure
 
 PLAN = """
 matrix: {n: [1, 2], row: [a, b]}
@@ -26,26 +25,26 @@ def launch(project):
     def start(force=()):
         loaded = project.load()
         with loaded.workspace.in_use():
-            selection = select(loaded, loaded.standings, [], force)
+            selection = select(loaded, loaded.statuses, [], force)
             loaded.workspace.record_launch(loaded.study, selection.forced_steps, selection.forcing)
-        requests, site = dict.fromkeys(selection.todo, Request(1)), Site(loaded.workspace.lock, {})
-        return Board(loaded.study, loaded.workspace, loaded.standings, requests, selection, site, {})
+        requests, environment = dict.fromkeys(selection.todo, Request(1)), Environment(loaded.workspace.lock, {})
+        return JobQueue(loaded.study, loaded.workspace, loaded.statuses, requests, selection, environment, {})
 
     return start
 
 
-def do(board, jobs=None):
+def do(queue, jobs=None):
     """Commit the given jobs, or all."""
-    while ready := jobs or board.take_ready():
+    while ready := jobs or queue.take_ready():
         for job in ready:
-            if opened := board.begin(job):
-                board.commit(opened, {})
+            if opened := queue.begin(job):
+                queue.commit(opened, {})
         if jobs:
             return
 
 
 def states(project):
-    return [standing.state for standing in project.load().standings.values()]
+    return [status.state for status in project.load().statuses.values()]
 
 
 def test_touching_an_input_spoils_nothing(project):
@@ -73,10 +72,10 @@ def test_a_launch_does_not_undo_what_another_has_forced_meanwhile(project, launc
 
 
 def test_the_metrics_of_a_failed_job_do_not_outlive_it(launch):
-    opened = (board := launch()).begin(board.take_ready()[0])
+    opened = (queue := launch()).begin(queue.take_ready()[0])
     Context(opened.work.folder.root).log({"score": -1})
-    board.fail(opened, Failure(message="a bug"))
-    again = (board := launch()).begin(board.take_ready()[0])
+    queue.fail(opened, Failure(message="a bug"))
+    again = (queue := launch()).begin(queue.take_ready()[0])
     assert again.work.folder.read_metrics()[0] == {} and again.attempt.origin != opened.attempt.origin
 
 
@@ -86,7 +85,7 @@ def test_where_does_not_relabel_a_shared_jobs_run(project, launch):
     def view(*where):
         loaded = project.load(where=where)
         job = next(iter(loaded.study.jobs.values()))
-        return RunView.of(job, loaded.standings[job.key], partial=loaded.study.plan.partial)
+        return RunView.of(job, loaded.statuses[job.key], partial=loaded.study.plan.partial)
 
     assert view().name == "first n=1 row=a, b"
     assert view("row=a").accepts(view().identity) and not view().accepts(view("row=a").identity)

@@ -3,11 +3,9 @@
 import pytest
 
 from orchestrator import InputError, TrainingTask
-from orchestrator.plan.resources import Resources
-from orchestrator.scheduler.capacity import Capacity, Node, Request
-from orchestrator.scheduler.fitness import library_versions, problem_with_node
-from orchestrator.scheduler.requests import request_for
-from orchestrator.scheduler.work import Site
+from orchestrator.launch.capacity import Capacity, Node, Request, request_for
+from orchestrator.plan.study import Resources
+from orchestrator.worker.work import Environment, library_versions, problem_with_node
 from orchestrator.workspace.workspace import Workspace
 from tests.toy_tasks import Numbers, Powers
 
@@ -78,11 +76,11 @@ def test_a_node_that_joins_is_used_and_one_that_leaves_is_not():
 
 def test_a_node_that_cannot_see_the_workspace_or_its_locks_is_named(tmp_path):
     workspace = Workspace(tmp_path / "workspace")
-    site = Site(workspace.lock, library_versions())
-    assert "cannot see the workspace" in problem_with_node(site)
+    environment = Environment(workspace.lock, library_versions())
+    assert "cannot see the workspace" in problem_with_node(environment)
     with workspace.in_use():
-        assert problem_with_node(site) is None
-    assert "cannot share locks" in problem_with_node(site)
+        assert problem_with_node(environment) is None
+    assert "cannot share locks" in problem_with_node(environment)
 
 
 def test_a_private_ray_keeps_to_a_batch_jobs_allocation(monkeypatch):

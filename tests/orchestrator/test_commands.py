@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from orchestrator import Context, InputError, results
 from orchestrator.cli.app import app
-from orchestrator.workspace.records import Manifest
+from orchestrator.workspace.jobs import Manifest
 
 
 def command(*arguments):

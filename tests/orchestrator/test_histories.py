@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from orchestrator import InputError
-from orchestrator.collect import results_of
+from orchestrator.results import results_of
 from tests.orchestrator.test_damage import flip
 from tests.project import Project
 
@@ -159,7 +159,7 @@ class Histories(RuleBasedStateMachine):
         fresh = {"first": [self.value], "train": [3 * self.value], "score": [3 * self.value + 1, 3 * self.value + 2]}
         for step, values in fresh.items():
             try:
-                served = results_of(loaded.study, loaded.standings, step).table()
+                served = results_of(loaded.study, loaded.statuses, step).table()
             except InputError:
                 continue
             assert served["x"].to_pylist() == values

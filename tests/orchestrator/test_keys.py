@@ -3,7 +3,8 @@
 import pytest
 
 from orchestrator import InputError, Params
-from orchestrator.task.keys import fingerprint, leaves
+from orchestrator.task.inputs import leaves
+from orchestrator.task.keys import fingerprint
 
 PLAN = """
 matrix:

@@ -9,8 +9,8 @@ import pytest
 
 from orchestrator import stack
 from orchestrator.cli.output import print_table
-from orchestrator.export import export
-from orchestrator.tracking.view import safe_key
+from orchestrator.results import export
+from orchestrator.tracking.experiment import safe_key
 
 TEXTS = ["=1+1", "+x", "-x", "@x", "null", "007", 'a "b",\nc', "[red]x[/red]"]
 

@@ -57,5 +57,5 @@ def test_demand_reaches_the_autoscaler_and_new_nodes_get_work(project):
             gate.unlink()
         running.finish()
         assert not (cluster.folder / "outside.txt").exists()
-    hardware = list(project.load().standings.values())[1].result.hardware
+    hardware = list(project.load().statuses.values())[1].result.hardware
     assert len({place["node"] for place in hardware}) == 2 and all(place["gpu_ids"] for place in hardware)

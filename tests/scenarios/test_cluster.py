@@ -72,7 +72,7 @@ def test_a_submitted_plan_finishes_on_both_nodes_without_its_submitter(project, 
     assert project.table("late")["n"].to_pylist() == [5, 6, 7]
     assert project.table("secret").to_pydict() == {"reversed": ["emases_fh"], "others": [0]}
     loaded = project.load()
-    places = {cell.step: loaded.standings[cell.key].result.hardware for cell in loaded.study.cells}
+    places = {cell.step: loaded.statuses[cell.key].result.hardware for cell in loaded.study.cells}
     assert len({place["node"] for place in places["mt"]}) == 2
     for step, hardware in places.items():
         expected = ["0"] * (step in ("lm", "recall", "mt", "evaluate"))
@@ -99,7 +99,7 @@ def test_a_stopped_training_goes_on_from_the_step_that_it_reached(project, clust
     def wait_for_step(step):
         return wait_until(
             lambda: (
-                (folder := list(project.load().standings.values())[1].folder)
+                (folder := list(project.load().statuses.values())[1].folder)
                 and sorted(at for _, at in folder.read_metrics()[0] if at >= step)
             )
         )

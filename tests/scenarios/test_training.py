@@ -68,7 +68,7 @@ def test_killed_workers_and_a_killed_driver_leave_the_weights_of_an_undisturbed_
         expected = run_task(
             task.model_copy(update={"corpus": trainings.text, "checkpoint_seconds": 300}), project.folder / "alone"
         )
-        assert weights(project.load().standings[cell.key].folder.output) == weights(expected.folder)
+        assert weights(project.load().statuses[cell.key].folder.output) == weights(expected.folder)
         run, last = project.runs()[cell.name], expected.table("history")["step"][-1].as_py()
         assert run.info.status == "FINISHED"
         assert sorted(point.step for point in project.client().get_metric_history(run.info.run_id, "loss")) == list(

@@ -16,13 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import InputError, JobError
-from tasks import downloads
-from tasks.downloads import Download
+from tasks.data import downloads
+from tasks.data.downloads import Download
 from tasks.lm import corpus as lm_corpus
-from tasks.lm import wikitext
-from tasks.lm.hub import find_model
+from tasks.loading.hub import find_model
 from tasks.mt import corpus as mt_corpus
-from tasks.mt import ted
+from tasks.mt import pairs
 from tasks.vignettes import nouns
 from tasks.vignettes.build import Build
 
@@ -48,7 +47,7 @@ class Files(SimpleHTTPRequestHandler):
         return io.BytesIO(data[: len(data) // 2] if trouble else data)
 
     def end_headers(self):
-        self.send_header("X-Repo-Commit", wikitext.REVISION)
+        self.send_header("X-Repo-Commit", lm_corpus.WIKITEXT_REVISION)
         self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
         super().end_headers()
 
@@ -82,9 +81,11 @@ def archive(path, extra=()):
 def test_ted_comes_from_its_mirror_and_then_from_the_cache(served, monkeypatch):
     folder, address = served
     download = replace(
-        ted.ARCHIVE, sha256=archive(folder / "mirror.tar.gz"), urls=[f"{address}/dead", f"{address}/mirror.tar.gz"]
+        pairs.TED_ARCHIVE,
+        sha256=archive(folder / "mirror.tar.gz"),
+        urls=[f"{address}/dead", f"{address}/mirror.tar.gz"],
     )
-    monkeypatch.setattr(ted, "ARCHIVE", download)
+    monkeypatch.setattr(mt_corpus, "TED_ARCHIVE", download)
     task = mt_corpus.Corpus(source="ted", pair="pt-en")
     task.fetch()
     (folder / "mirror.tar.gz").write_text("something else")
@@ -100,7 +101,7 @@ def test_an_archive_writes_nowhere_else_and_has_a_limit(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["ted.tar.gz"]
     with pytest.raises(InputError, match="has no ru_to_en"):
         task.model_copy(update={"pair": "ru-en"}).check()
-    monkeypatch.setattr(ted, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(pairs, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to over"):
         task.check()
 
@@ -110,7 +111,9 @@ def test_wikitext_103_comes_from_the_hub_in_two_parts(served, tmp_path, monkeypa
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)  # The hub here is the test's own.
     folder, address = served
-    (files := folder / f"datasets/Salesforce/wikitext/resolve/{wikitext.REVISION}/wikitext-103-v1").mkdir(parents=True)
+    (files := folder / f"datasets/Salesforce/wikitext/resolve/{lm_corpus.WIKITEXT_REVISION}/wikitext-103-v1").mkdir(
+        parents=True
+    )
     for part in (0, 1):
         pq.write_table(pa.table({"text": ["", f" part {part} \n"]}), files / f"train-0000{part}-of-00002.parquet")
     monkeypatch.setattr(

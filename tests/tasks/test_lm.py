@@ -16,16 +16,16 @@ from tokenizers.trainers import BpeTrainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from orchestrator import InputError, run_task
+from tasks.data.tokenizers import Vocabulary, respace
+from tasks.data.tokens import read_tokens
+from tasks.lm.architectures import AwdLstm, Gpt2
 from tasks.lm.corpus import Corpus
-from tasks.lm.gpt2_trainee import new_gpt2
-from tasks.lm.lstm_trainee import new_lstm
+from tasks.lm.gpt2 import new_gpt2
+from tasks.lm.lstm import new_lstm
 from tasks.lm.perplexity import Perplexity
-from tasks.lm.spacing import respace
-from tasks.lm.tokenizing import read_tokens
-from tasks.lm.train import AwdLstm, Gpt2, Train
-from tasks.lm.vocabulary import Vocabulary
-from tasks.vignettes.encoding import encode
+from tasks.lm.train import Train
 from tasks.vignettes.score import Score
+from tasks.vignettes.vignette import write_out
 from tests.models.architectures import tiny
 from tests.tasks.test_score import load
 
@@ -135,7 +135,7 @@ def plain_nats(model, ids, window, stride):
 
 
 def test_gpt2s_perplexity_equals_a_plain_computation(gpt2, tmp_path):
-    from tasks.vignettes.nouns import MATERIALS
+    from tasks.data.text import MATERIALS
 
     text = "".join((MATERIALS / "story.txt").read_text().splitlines(True)[:8])
     (tmp_path / "test.txt").write_text(text)
@@ -207,9 +207,10 @@ def test_a_model_trained_on_wikitext_gets_its_vignettes_spaced_alike(trainings, 
     text = corpus(tmp_path, train=tmp_path / "train.txt", tokenizer=tokenizer)
     trained = run_task(trainings.task(kind, corpus=text, keep={"steps": 0}), tmp_path)
     row = {"preface": "Her list:", "first": "cat, dog", "between": "It's here:", "second": "dog, cat"}
-    (encoded,) = encode([row], Vocabulary.of(trained.folder / "weights/last"))
+    written = write_out(row)
+    (encoded,) = Vocabulary.of(trained.folder / "weights/last").tokenize([written.text], [written.spans[:-1]])
     assert encoded.tokens == read_tokens(text.folder, "train")[: len(encoded.tokens)].tolist()
-    assert [len(noun.pieces) for noun in encoded.nouns] == [1] * 4
+    assert list(map(len, encoded.spans)) == [1] * 4
 
     vignettes = load(tmp_path, [row, row | {"second": "dog, yak"}])
     result = run_task(Score.model_validate({"model": trained, "checkpoint": "all", "vignettes": vignettes}), tmp_path)

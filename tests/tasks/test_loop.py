@@ -8,11 +8,10 @@ import torch
 from pydantic import ValidationError
 
 from orchestrator import Context, InputError, JobError, run_task
-from orchestrator.task.folder import JobFolder
-from tasks.lm import gpt2_trainee
+from orchestrator.task.context import JobFolder
+from tasks.lm import gpt2 as gpt2_trainee
 from tasks.lm.perplexity import Perplexity
-from tasks.training.settings import Schedule
-from tasks.training.snapshots import Moment, choose
+from tasks.training.settings import Moment, Schedule, choose
 from tests.trainings import KINDS, crashing_at, weights
 
 

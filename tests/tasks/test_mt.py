@@ -8,15 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from models.translation.search import Search
 from orchestrator import Gathered, InputError, run_task
 from tasks.mt.corpus import Corpus
 from tasks.mt.evaluate import Evaluate
-from tasks.mt.metrics import Scorer, paired_bootstrap, tokenization_for
+from tasks.mt.metrics import CorpusMetric, paired_bootstrap, tokenization_for
+from tasks.mt.model import TranslationModel
 from tasks.mt.report import Report
-from tasks.mt.saved import TranslationModel
 from tasks.mt.subwords import encode
 from tasks.mt.train import Train
 
@@ -215,7 +214,7 @@ def test_meteor_equals_nltks(models, shared, monkeypatch):
 
 
 def test_a_translation_does_not_depend_on_its_batch(models):
-    model = TranslationModel.load(models[1].folder / "weights/last", "cpu", torch.float64)
+    model = TranslationModel.load(models[1].folder / "weights/last", "cpu", "float64")
     sources = encode(model.subwords.source, models[0].params.corpus.table("pairs")["source"].to_pylist()[:12])
     together = model.translate(sources, 0, Search())
     assert together == [model.translate([source], 0, Search())[0] for source in sources]
@@ -238,7 +237,7 @@ def test_the_paired_bootstrap_tells_a_real_difference_from_noise():
 
     def test(gain):
         pair = [np.stack([scores, np.ones(400)], 1) for scores in (baseline + noise - noise.mean() + gain, baseline)]
-        return paired_bootstrap(Scorer("meteor"), [(*pair, "sentences")])
+        return paired_bootstrap(CorpusMetric("meteor"), [(*pair, "sentences")])
 
     assert test(0.001)["p_value"] > 0.5
     assert test(0.02) == pytest.approx({"difference": 2, "low": 1.5, "high": 2.5, "p_value": 0.001}, abs=0.06)

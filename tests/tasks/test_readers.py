@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import InputError
-from tasks.readers import text
-from tasks.readers.table import read_rows, text_among_numbers, typed_column
+from tasks.data import text
+from tasks.data.tables import read_rows, text_among_numbers, typed_column
 from tests.orchestrator.test_properties import seeded
 
 TRICKY = ["null", "NA", "no", "007", "1e3", "é", "猫", "a, b", "a; b", 'say "hi"', "two\nlines", "x\u2028y", "a|b"]

@@ -9,13 +9,13 @@ import pytest
 from scipy import stats
 
 from orchestrator import Gathered, run_task
+from tasks.analysis.figures import Chart, _figure
+from tasks.analysis.statistics import bootstrap, mean_over_replicates, median, trimmed_mean
 from tasks.lm.perplexity import Perplexity
-from tasks.reporting.figures import Chart, _figure
-from tasks.statistics import bootstrap, mean_over_replicates, median, trimmed_mean
 from tasks.vignettes.build import Build
-from tasks.vignettes.measures import item_measures
 from tasks.vignettes.report import Report
 from tasks.vignettes.score import Score
+from tasks.vignettes.vignette import item_measures
 
 HOSTILE = "<script>$\\x$_"
 

@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from orchestrator import InputError, run_task
-from tasks.lm.hub import find_model
+from tasks.loading.hub import find_model
 from tasks.vignettes.build import Build
 from tasks.vignettes.load import Load
 from tasks.vignettes.score import Score

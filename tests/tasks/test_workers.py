@@ -8,8 +8,8 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 
 from orchestrator import Context, run_task
-from tasks.training.team import Team
-from tests.trainings import KINDS, crashing_at, weights
+from tasks.training.stepper import ProcessGroup
+from tests.trainings import KINDS, Line, crashing_at, weights
 
 # Adam's tiny default epsilon would blow up the rounding in gradients that should be zero.
 EXACT = {"dropout": 0, "precision": "float64", "epsilon": 1e-4, "checkpoint_seconds": 1e-9}
@@ -28,8 +28,9 @@ def work(rank, folder, jobs):
 def results(trainings, tmp_path_factory):
     """For each kind, the outputs of one worker, of two, and of two that took over from one in mid-epoch."""
     folder, jobs, outputs = tmp_path_factory.mktemp("workers"), [], {}
-    for kind in KINDS:
-        task = trainings.task(kind, **EXACT)
+    own = Line(epochs=2, batch_size=3, precision="float64", checkpoint_seconds=1e-9)
+    for kind in [*KINDS, "own"]:
+        task = own if kind == "own" else trainings.task(kind, **EXACT)
         with crashing_at(4):
             run_task(task, folder / "taken-over" / kind)
         (begun,) = (folder / "taken-over" / kind).iterdir()
@@ -41,7 +42,7 @@ def results(trainings, tmp_path_factory):
     return outputs
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "own"])
 @pytest.mark.parametrize("case", [1, 2], ids=["two workers", "one worker, then two"])
 def test_workers_see_every_example_once_and_get_the_gradients_of_one(results, kind, case):
     alone, together = results[kind][0], results[kind][case]
@@ -55,7 +56,5 @@ def test_workers_see_every_example_once_and_get_the_gradients_of_one(results, ki
 
 
 def test_a_batch_of_one_leaves_a_worker_without_rows(trainings):
-    from tasks.mt.trainee import TranslationTrainee
-
-    assert 1 in [len(batch.examples) for batch in TranslationTrainee(trainings.task("translator")).batches(0)]
-    assert [Team(rank, 2, torch.device("cpu")).parts(1, 8) for rank in (0, 1)] == [[slice(0, 1)], []]
+    assert 1 in [len(batch.examples) for batch in trainings.task("translator").trainee().batches(0)]
+    assert [ProcessGroup(rank, 2, torch.device("cpu")).parts(1, 8) for rank in (0, 1)] == [[slice(0, 1)], []]

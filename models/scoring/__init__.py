@@ -1,0 +1,1 @@
+"""Surprisal of chosen tokens, with shared prefixes computed once."""

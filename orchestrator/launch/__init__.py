@@ -1,0 +1,1 @@
+"""The driver: one launch from plan to end, and its scheduling."""

@@ -1,1 +1,0 @@
-"""Decides what runs where and when. It runs in the driver, and alone starts work."""

@@ -1,0 +1,1 @@
+"""The other side: runs a task, a shard or a training in one process."""

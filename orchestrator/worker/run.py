@@ -1,0 +1,255 @@
+"""Runs a job's work in this process: for a launch, with its log and its errors caught, or directly."""
+
+import errno
+import faulthandler
+import os
+import pickle
+import platform
+import re
+import shutil
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError, JobError, Stopped
+from orchestrator.storage import checksums_of, flush
+from orchestrator.task.base import ShardedTask, Task, TrainingTask
+from orchestrator.task.context import Context, JobFolder, ModelCache
+from orchestrator.task.files import FileTouched, FileWatch
+from orchestrator.task.inputs import Input, files_of, unpack
+from orchestrator.task.keys import digest, fingerprint
+from orchestrator.task.registry import claim_packages, load_source, version_of
+from orchestrator.worker.shards import Shard, cut_shards, finish_shards, run_shard
+from orchestrator.worker.work import Done, Environment, Interrupted, Lost, Outcome, Work, problem_with_node
+from orchestrator.workspace.jobs import DISK_FULL, Failure
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a worker finds itself."""
+
+    node: str
+    gpu_ids: tuple[str, ...] = ()
+    gpu: int | None = None
+    """The first of them, as torch numbers it."""
+    rank: int = 0
+    workers: int = 1
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """By file descriptor, so that what compiled libraries print is kept too."""
+    streams = {1: sys.stdout, 2: sys.stderr}
+    originals = {number: os.dup(number) for number in streams}
+    with path.open("ab") as log:
+        for number, stream in streams.items():
+            stream.flush()
+            os.dup2(log.fileno(), number)
+    faulthandler.enable(2)
+    try:
+        yield
+    finally:
+        for number, stream in streams.items():
+            with suppress(OSError):
+                stream.flush()
+            os.dup2(originals[number], number)
+            os.close(originals[number])
+
+
+def crash_in(log: Path, start: int) -> tuple[str | None, int]:
+    """What a log says, from an offset on, of a crash such as a segmentation fault; and the offset of its end."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(start, log.stat().st_size - (1 << 16)))
+            found = re.findall(r"Fatal Python error: (.+)", file.read().decode(errors="replace"))
+            return found[0].lower() if found else None, file.tell()
+    except OSError:
+        return None, start
+
+
+def _hardware(work: Work, placement: Placement) -> dict[str, Any]:
+    found = {
+        "host": platform.node(),
+        "node": placement.node,
+        "machine": platform.machine(),
+        "threads": work.threads,
+        "gpu_ids": list(placement.gpu_ids),
+        "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    }
+    if placement.gpu is not None and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        found["gpu"] = torch.cuda.get_device_name(placement.gpu)
+    return found
+
+
+def failure_of(error: Exception) -> Failure:
+    if isinstance(error, InputError | JobError):
+        return Failure(message=str(error), bad_input=isinstance(error, InputError))
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        return DISK_FULL
+    return Failure(message=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:500]}")
+
+
+LOST_A_PEER = Lost("a training worker lost contact with the others")
+_checked: set[Path] = set()
+
+
+def _load_code(environment: Environment) -> None:
+    claim_packages()
+    for source in environment.sources:
+        load_source(source, environment.sources)
+
+
+def failed_check(environment: Environment, checks: bytes) -> str | None:
+    """What the first of these pickled checks that fails on this machine says."""
+    _load_code(environment)
+    try:
+        for check in pickle.loads(checks):
+            check()
+    except InputError as error:
+        return f"on {platform.node()}, {error}"
+    return None
+
+
+def perform(
+    work: Work,
+    placement: Placement,
+    action: Callable[[Any, Context, FileWatch], Any],
+    *,
+    last: bool,
+    models: ModelCache | None = None,
+) -> Outcome:
+    """Run one piece of a job; the `last` one leaves the result on disk. Never raises a task's error."""
+    if work.environment.workspace_lock not in _checked:
+        if problem := problem_with_node(work.environment):
+            return Lost(problem.removesuffix("."), placement.node)
+        _checked.add(work.environment.workspace_lock)
+    os.environ.update(work.environment.secrets, RAYON_NUM_THREADS=str(work.threads))
+    if not placement.gpu_ids:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves every GPU visible to work that reserved none.
+    try:
+        with _logging_to(work.folder.log):
+            try:
+                _load_code(work.environment)
+                watch = FileWatch(files_of(task := unpack(work.task)))
+                context = Context(
+                    work.folder.root,
+                    gpu=placement.gpu,
+                    rank=placement.rank,
+                    workers=placement.workers,
+                    watch=watch,
+                    models=models,
+                    owns_process=True,
+                )
+                try:
+                    value = action(task, context, watch)
+                finally:
+                    watch.require_untouched()  # If not, that also explains any error.
+                checksums = {}
+                if last and placement.rank == 0:
+                    flush(work.folder.output)
+                    checksums = checksums_of(work.folder.output)
+            except Exception as error:
+                with suppress(OSError):
+                    print(
+                        str(error)
+                        if isinstance(error, InputError | JobError | FileTouched)
+                        else traceback.format_exc(),
+                        file=sys.stderr,
+                    )
+                raise
+    except Stopped:
+        return Interrupted()
+    except FileTouched as error:
+        return Lost(str(error))
+    except SystemExit as error:
+        return Failure(message=f"the task called sys.exit({error.code!r}); return or raise instead.")
+    except Exception as error:
+        if placement.workers > 1 and _lost_a_peer(error):
+            return LOST_A_PEER
+        return failure_of(error)
+    return Done(value, (_hardware(work, placement),), checksums)
+
+
+def _lost_a_peer(error: Exception) -> bool:
+    from torch.distributed import DistError
+
+    # gloo raises a bare RuntimeError, which names its own source file.
+    return isinstance(error, DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))
+
+
+def run_whole(work: Work, placement: Placement) -> Outcome:
+    """A plain job, or one rank of a training."""
+    return perform(work, placement, lambda task, context, _: task.run(context), last=True)
+
+
+class ShardWorker:
+    """The body of an actor: it runs the three kinds of piece that a sharded job has."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._models = ModelCache()
+
+    def cut(self, work: Work) -> Outcome:
+        return perform(work, self._placement, lambda task, *_: cut_shards(task), last=False)
+
+    def shard(self, work: Work, shard: Shard) -> Outcome:
+        return perform(
+            work,
+            self._placement,
+            lambda task, context, watch: run_shard(task, shard, work.folder, context, watch),
+            last=False,
+            models=self._models,
+        )
+
+    def finish(self, work: Work, names: list[str]) -> Outcome:
+        return perform(
+            work, self._placement, lambda task, context, _: finish_shards(task, names, work.folder, context), last=True
+        )
+
+
+def run_task(task: Task | ShardedTask | TrainingTask, folder: Path, *, gpu: int | None = None) -> Input:
+    """Run a task under `folder`, resuming from what it saved there. The result can be another task's parameter."""
+    key = digest([task.__task__.name, version_of(type(task)), fingerprint(task)])
+    job = JobFolder(folder.resolve() / key)
+    damage = job.pass_over_damage()
+    if not job.latest_checkpoint():
+        shutil.rmtree(job.output, ignore_errors=True)
+    job.output.mkdir(parents=True, exist_ok=True)
+    watch = FileWatch(files_of(task))
+    context = Context(job.root, gpu=gpu, watch=watch)
+    for sentence in damage:
+        context.note(sentence)
+    for check in (task.check, *task.node_checks()):
+        check()
+    if isinstance(task, ShardedTask):
+        for shard in (shards := cut_shards(task)):
+            run_shard(task, shard, job, context, watch)
+        finish_shards(task, [shard.name for shard in shards], job, context)
+    else:
+        with _process_group() if isinstance(task, TrainingTask) else nullcontext():
+            task.run(context)
+    watch.require_untouched()
+    return Input(key, task, location=job.output)
+
+
+@contextmanager
+def _process_group() -> Iterator[None]:
+    """A group of one on loopback, so that a training can call `torch.distributed` as it does under Ray."""
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        yield
+        return
+    interface = os.environ.get("GLOO_SOCKET_IFNAME")
+    os.environ["GLOO_SOCKET_IFNAME"] = interface or ("lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
+    if interface is None:
+        del os.environ["GLOO_SOCKET_IFNAME"]
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()

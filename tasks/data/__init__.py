@@ -1,0 +1,1 @@
+"""Readers of users' files, downloads and tokenizers, shared by all tasks."""

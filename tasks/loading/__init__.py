@@ -1,0 +1,1 @@
+"""The model that a task names: on the hub, in a folder, or made by another step."""

@@ -1,1 +1,0 @@
-"""Readers of users' files: one for each format, shared by all tasks."""

@@ -1,1 +1,0 @@
-"""What the reports share: figures, and the page that holds them."""
