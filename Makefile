@@ -27,7 +27,7 @@ test-long: install
 test-gpu: install
 	REQUIRE_GPU=1 $(BIN)/pytest tests/gpu
 
-# Needs Chromium on the PATH.
+# MLflow's UI and the reports' pages. Needs Chromium on the PATH.
 test-browser: install
 	$(INSTALL) --editable '.[browser]'
 	$(BIN)/pytest -m browser tests/browser

@@ -46,8 +46,8 @@ steps:
         the paper's text; the others were read by eye from the authors' plots (±2). The frames and fillers here are
         not the paper's, and the nouns are the paper's only if the plan was told so.
       figures:
-        - {x: position, panel: nouns, where: {label: trained}}
-        - {x: set_size, panel: nouns}
+        - {x: position, panel: nouns, where: {label: trained, set_size: 10, length: 26, filler: intact, frame: plain}}
+        - {x: set_size, panel: nouns, where: {label: trained}}
         - {x: length, panel: nouns}
         - {x: filler, panel: nouns}
         - {x: frame, panel: nouns}

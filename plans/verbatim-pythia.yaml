@@ -25,4 +25,4 @@ steps:
       figures:
         - {x: step, color: size, where: {condition: repeat}}
         - {x: step, panel: size, title: All conditions by training step}
-        - {x: size}
+        - {x: size, where: {step: 143000}}

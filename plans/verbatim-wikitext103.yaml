@@ -89,8 +89,8 @@ steps:
       perplexities: {transformer: $transformer_perplexity, lstm: $lstm_perplexity, gpt2: $gpt2_perplexity}
       figures:
         - {x: depth, panel: nouns, where: {label: transformer}}
-        - {x: position, panel: nouns, where: {label: transformer, depth: 12}, title: Along the lists with 12 layers}
-        - {x: position, panel: nouns, where: {label: lstm, length: 4}, title: Along the lists in the LSTM}
+        - {x: position, panel: nouns, where: {label: transformer, depth: 12, set_size: 10, length: 26}, title: Along the lists with 12 layers}
+        - {x: position, panel: nouns, where: {label: lstm, length: 4, set_size: 10}, title: Along the lists in the LSTM}
         - {x: set_size, panel: [length, nouns], where: {label: lstm}, title: The LSTM by set size}
         - {x: length, panel: nouns, where: {label: lstm}, title: The LSTM by length}
         - {x: set_size, panel: [label, depth], where: {nouns: arbitrary, length: 26}}

@@ -73,6 +73,6 @@ steps:
       perplexities: {transformer: $transformer_perplexity, lstm: $lstm_perplexity}
       figures:
         - {x: depth, where: {label: transformer}}
-        - {x: position, where: {label: lstm, length: 4}, title: The LSTM's surprisal along the lists}
+        - {x: position, where: {label: lstm, length: 4, set_size: 10}, title: The LSTM's surprisal along the lists}
         - {x: set_size, panel: [label, depth]}
         - {x: length, panel: [label, depth]}

@@ -1,7 +1,8 @@
 """A built-in task whose defaults or output change must raise its version, or workspaces would keep stale results.
 
 A default that is marked `Formerly` is exempt.
-After raising a version, record the new values with `UPDATE_GOLDEN=1 pytest tests/test_golden.py`.
+After raising a version, record the new values with `UPDATE_GOLDEN=1 pytest tests/test_golden.py`. Where old
+results stay right, or `flaw_in` names the wrong ones, set it to the task's name and keep the version.
 """
 
 import json
@@ -70,6 +71,9 @@ def outputs(trainings, tmp_path_factory):
         ],
         "vignettes.score": scores,
         "vignettes.report": [run("vignettes.report", scores=scores[0], figures=[])],
+        "report": [
+            run("report", results=scores[0], table="items", values="first_surprisal", by="condition", figures=[])
+        ],
         "lm.corpus": [trainings.text, run("lm.corpus", source="generated")],
         "lm.train": [gpt2, lstm],
         "lm.perplexity": [run("lm.perplexity", model=model, **exact) for model in (gpt2, lstm)],
@@ -87,7 +91,8 @@ def test_a_task_is_what_its_version_was(name, outputs):
     now |= {
         f"{number} {key}": value for number, result in enumerate(outputs[name]) for key, value in tables(result).items()
     }
-    if os.environ.get("UPDATE_GOLDEN") and golden.get(name, {}).get("version") != now["version"]:
+    update = os.environ.get("UPDATE_GOLDEN")
+    if update == name or (update and golden.get(name, {}).get("version") != now["version"]):
         GOLDEN.write_text(json.dumps(golden := golden | {name: now}, indent=0, sort_keys=True) + "\n")
     # A new parameter changes no key, so only what was recorded is compared.
     expected = {

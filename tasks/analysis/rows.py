@@ -30,7 +30,7 @@ def require_levels(where: Mapping[str, Sequence[Any]], known: Mapping[str, Seque
         for value in where[name]:
             if not any(same(value, level) for level in known[name]):
                 raise InputError(
-                    f"`where` asks for {name} = {value}, which no vignette has; "
+                    f"`where` asks for {name} = {value}, which no row has; "
                     f"there is {', '.join(map(str, known[name][:20]))}."
                 )
 
@@ -60,11 +60,10 @@ def coordinate_names(cells: Gathered) -> list[str]:
     return list(dict.fromkeys(name for coordinates in cells.coordinates() for name in coordinates))
 
 
-def check_axes(over: Sequence[str], cells: Gathered, taken: Collection[str]) -> None:
-    """`taken` are the report's own columns."""
-    names = coordinate_names(cells)
-    if clash := next((name for name in names if name in taken), None):
-        raise InputError(f"the report has a column '{clash}' of its own; rename that axis, which reruns nothing else.")
-    for axis in over:
-        if axis not in names:
-            raise InputError(f"'{axis}' is not an axis that this step gathers; {suggest(axis, names)}", field="over")
+def uniform(rows: Sequence[Row]) -> list[Row]:
+    """For saving: a column with both numbers and words becomes text."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    mixed = [
+        name for name in names if len({isinstance(row[name], str) for row in rows if row.get(name) is not None}) > 1
+    ]
+    return [row | {name: as_text(row[name]) for name in mixed if row.get(name) is not None} for row in rows]

@@ -1,4 +1,4 @@
-"""Scores translations against references, and tests the difference between two systems."""
+"""Scores translations against references, by counts that add up over sentences."""
 
 import io
 import re
@@ -15,7 +15,6 @@ from orchestrator import InputError, JobError
 Metric = Literal["bleu", "chrf", "bleu_subword", "meteor"]
 LABELS = {"bleu": "BLEU", "chrf": "chrF", "bleu_subword": "BLEU over subwords", "meteor": "METEOR"}
 Tokenization = Literal["auto", "13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"]
-RESAMPLES = 1000
 _UNSPACED = ("HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 Statistics = NDArray[np.float64]
@@ -147,32 +146,3 @@ class CorpusMetric:
             return f"mean of sentences|tok:whitespace|wordnet:yes|nltk:{nltk.__version__}"
         self._sacre.corpus_score(["a"], [["a"]])  # It has a signature only once it has seen references.
         return f"{self._sacre.get_signature()}" + "|subword ids, start token counted" * (self._metric == "bleu_subword")
-
-
-def paired_bootstrap(scorer: CorpusMetric, pairs: Sequence[tuple[Statistics, Statistics, str]]) -> dict[str, float]:
-    """A system less its baseline, averaged over replicates: their statistics, and a hash of the sentences.
-
-    Replicates on the same sentences share their resamples. The interval and the two-sided p-value speak of the choice
-    of sentences, not of the choice of seeds.
-    """
-    differences = []
-    for system, baseline, sentences in pairs:
-        generator, count = np.random.default_rng(list(sentences.encode())), len(system)
-        weights = np.concatenate(
-            [np.ones((1, count)), generator.multinomial(count, np.full(count, 1 / count), RESAMPLES)]
-        )
-        differences.append(
-            [
-                scorer.score(one) - scorer.score(other)
-                for one, other in zip(weights @ system, weights @ baseline, strict=True)
-            ]
-        )
-    observed, *resampled = np.mean(differences, axis=0)
-    low, high = np.percentile(resampled, [2.5, 97.5])
-    beyond = np.sum(np.abs(np.array(resampled) - np.mean(resampled)) >= abs(observed))
-    return {
-        "difference": float(observed),
-        "low": float(low),
-        "high": float(high),
-        "p_value": float(beyond + 1) / (RESAMPLES + 1),
-    }

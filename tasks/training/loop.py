@@ -78,6 +78,8 @@ class _Loop:
             self._context.log(_metrics(row), row["step"])
         if not checkpoint:
             self._say(f"{sum(parameter.numel() for parameter in self._trainee.network.parameters()):,} parameters.")
+            if self._state.first_loss is None:
+                self._state.first_loss = self._trainee.first_loss(self._stepper.at_once)
             if settings.starts_trained() and not self._state.history:
                 self._validate()
             self._keep_if_asked()

@@ -52,7 +52,7 @@ class Stepper:
         self._trainee = trainee.to(group.device, torch.float64 if settings.precision == "float64" else torch.float32)
         self._settings = settings
         self._group = group
-        self._at_once = settings.micro_batch_size or trainee.rows_at_once
+        self.at_once = settings.micro_batch_size or trainee.rows_at_once
         self._parameters = [parameter for parameter in trainee.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.Adam(
             self._parameters,
@@ -90,7 +90,7 @@ class Stepper:
         if not self._trainee.training:
             self._trainee.train()
         self.optimizer.zero_grad()
-        parts, sums = self._group.parts(len(batch.examples), self._at_once), self._no_sums()
+        parts, sums = self._group.parts(len(batch.examples), self.at_once), self._no_sums()
         # DDP averages over the workers. One that has no rows must still take part, so it runs a row at weight 0.
         weight = self._group.workers / batch.tokens if parts else 0.0
         for rows in parts or [slice(0, 1)]:
@@ -120,7 +120,7 @@ class Stepper:
         batches, sums = self._trainee.validation_batches(), self._no_sums()
         with self._precision():
             for batch in batches:
-                for rows in self._group.parts(len(batch.examples), self._at_once):
+                for rows in self._group.parts(len(batch.examples), self.at_once):
                     sums += self._trainee(batch, rows)[1]
         return [sum(batch.tokens for batch in batches), *self._group.total(sums).tolist()]
 

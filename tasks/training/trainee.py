@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -66,6 +67,10 @@ class Trainee(nn.Module, ABC):
         """What to report, from the summed `counts`."""
         return {}
 
+    def first_loss(self, at_once: int) -> float | None:
+        """What divergence is judged by, where the first batch's loss says too little about the others'."""
+        return None
+
     def carried(self) -> dict[str, Tensor]:
         """The state that goes from one step to the next, with a row for each row of a batch. It is changed in place."""
         return {}
@@ -107,6 +112,17 @@ class ExampleTrainee(Trainee):
         inputs = _like(next(self.network.parameters()), self._collate([examples[index] for index in chosen]))
         loss = self._loss(self.network, inputs).mean() * len(chosen)
         return loss, loss.detach()[None]
+
+    @torch.no_grad()
+    def first_loss(self, at_once: int) -> float:
+        """The highest of some batches'."""
+        self.train().network.eval()
+        batches = self.batches(0)[:16]
+        parts = [
+            [self(batch, slice(at, at + at_once))[0] for at in range(0, batch.tokens, at_once)] for batch in batches
+        ]
+        self.train()
+        return max(float(sum(losses)) / batch.tokens for losses, batch in zip(parts, batches, strict=True))
 
     def describe(self, folder: Path) -> None:
         if self._tokenizer:

@@ -13,7 +13,7 @@ from orchestrator import Context, File, InputError, Task, fingerprint, read_tabl
 from tasks.analysis.rows import Row
 from tasks.data.tables import text_among_numbers
 from tasks.vignettes.design import Design, count_crossed, cross, in_order
-from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, Noun, read_pool
+from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, Noun, Selection, read_pool
 from tasks.vignettes.vignette import FACTORS, TEXTS, UNITS, WORD_COLUMNS
 
 MOST_VIGNETTES = 2_000_000
@@ -77,7 +77,7 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
 
         pools = self._pools()
         for label, sets in pools.items():
-            if any(isinstance(design.nouns.get(label), File) for design in self._crossings()):
+            if any(isinstance(design.nouns.get(label), File | Selection) for design in self._crossings()):
                 carried = ", ".join(sets[0][0].columns)
                 context.note(
                     f"'{label}' has {sum(map(len, sets))} nouns in {len(sets)} sets; "
@@ -95,13 +95,20 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
                 context.note(note)
 
     def flaw_in(self, result: Path) -> str | None:
-        if not any(isinstance(pool, File) for design in self._crossings() for pool in design.nouns.values()):
+        designs = self._crossings()
+        has_file = any(isinstance(pool, File) for design in designs for pool in design.nouns.values())
+        is_subset = any((design.sets or design.rotations) and "novel" in design.conditions for design in designs)
+        if not (has_file or is_subset):
             return None
+        if self._downloads():
+            return "drew unbalanced novel lists" if is_subset else None
         try:
-            if read_table(result, "vignettes").to_pylist() != self.vignettes():
-                return "misread the file of nouns"
+            now, then = self.vignettes(), read_table(result, "vignettes").to_pylist()
         except InputError as error:
             return f"may have misread the file of nouns ({error})"
+        for column, flaw in {"first": "misread the file of nouns", "second": "drew unbalanced novel lists"}.items():
+            if [row[column] for row in now] != [row[column] for row in then]:
+                return flaw
         return "dropped the nouns' own columns" if _noun_tables(self._pools()) else None
 
     def columns(self) -> list[str]:

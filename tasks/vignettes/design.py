@@ -5,11 +5,12 @@ import math
 import random
 import re
 from collections.abc import Iterator, Sized
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from orchestrator import File, InputError, Params, locate, suggest
 from tasks.analysis.rows import Row
@@ -145,7 +146,7 @@ class Design(Params):
     nouns: Annotated[dict[str, Pool], Field(min_length=1), _labelled(POOL_NAMES, files=True)] = {
         "arbitrary": "arbitrary"
     }
-    """Pools: arbitrary, semantic, paper-arbitrary, paper-semantic, a file, or a list of sets."""
+    """Pools: arbitrary, semantic, paper-arbitrary, paper-semantic, a file, {path, where}, or a list of sets."""
     column: str | None = None
     """In a table of nouns, the column that holds them, if it is not called noun or word."""
     set_sizes: AtLeastOne[Annotated[int, Field(ge=2)]] = [10]
@@ -166,6 +167,8 @@ class Design(Params):
     """Use only this many of each pool's sets."""
     rotations: PositiveInt | None = None
     """Use only this many of each set's rotations, evenly spaced."""
+    max_adjacent_pairs: NonNegativeInt | None = None
+    """For `permute`: at most so many nouns may follow the one that they followed in the first list."""
     seed: Seed = 0
     """Decides the permutations, the novel lists and all scrambling."""
 
@@ -203,16 +206,22 @@ def cross(design: Design, pool: str, sets: list[list[str]]) -> Iterator[Row]:
         words = frame_of(design.frames[frame], design.seed)
         text = between(filler, design.fillers[filler], words, length, design.seed)
         wordings.append(({"length": length, "filler": filler, "frame": frame}, words.preface, text))
-    for size, (number, nouns) in itertools.product(design.set_sizes, enumerate(sets[: design.sets])):
-        count = min(design.rotations or len(nouns), len(nouns))
-        for rotation in (step * len(nouns) // count for step in range(count)):
-            first = _rotated(nouns, rotation)[:size]
+    used = [_rotations(nouns, design.rotations) for nouns in sets[: design.sets]]
+    is_subset = sum(map(len, used)) < sum(map(len, sets))
+    for size, (number, rotations) in itertools.product(design.set_sizes, enumerate(used)):
+        for turn, rotation in enumerate(rotations):
+            first = _rotated(sets[number], rotation)[:size]
             for condition in design.conditions:
-                second = _second(
-                    condition, first, sets, number, random.Random(f"{design.seed} {number} {rotation} {condition}")
-                )
+                generator = random.Random(f"{design.seed} {number} {rotation} {condition}")
+                if condition == "novel":
+                    other = _partners(len(used), f"{design.seed} {turn}")[number] if is_subset else number
+                    balanced = _rotated(sets[other], used[other][turn % len(used[other])])[:size]
+                    second = balanced if _are_disjoint(first, balanced) else _novel(first, sets, number, generator)
+                else:
+                    second = first if condition == "repeat" else _permuted(first, design.max_adjacent_pairs, generator)
                 if second is None:
                     lack = "another set that shares no noun with it" if condition == "novel" else "two different nouns"
+                    lack += " and an order with so few adjacent pairs" * (condition == "permute" and len({*first}) > 1)
                     raise InputError(
                         f"the condition {condition} needs {lack}, which the list '{', '.join(first)}' of the pool "
                         f"'{pool}' lacks; add nouns or drop the condition.",
@@ -226,6 +235,7 @@ def cross(design: Design, pool: str, sets: list[list[str]]) -> Iterator[Row]:
                         "condition": condition,
                         "noun_set": number,
                         "rotation": rotation,
+                        "adjacent_pairs": adjacent_pairs(first, second),
                         "preface": preface,
                         "first": ", ".join(first),
                         "between": text,
@@ -237,20 +247,42 @@ def _rotated(nouns: list[str], rotation: int) -> list[str]:
     return nouns[len(nouns) - rotation :] + nouns[: len(nouns) - rotation]
 
 
-def _second(
-    condition: str, first: list[str], sets: list[list[str]], own: int, generator: random.Random
-) -> list[str] | None:
-    if condition == "repeat":
-        return first
-    if condition == "permute":
-        return shuffled(first, generator) if len(set(first)) > 1 else None
-    taken = {noun.casefold() for noun in first}
+def _rotations(nouns: list[str], most: int | None) -> list[int]:
+    count = min(most or len(nouns), len(nouns))
+    return [step * len(nouns) // count for step in range(count)]
+
+
+def adjacent_pairs(first: list[str], second: list[str]) -> int:
+    """How many nouns of the second list follow the one that they followed in the first."""
+    return len(set(itertools.pairwise(first)) & set(itertools.pairwise(second)))
+
+
+def _permuted(first: list[str], most_pairs: int | None, generator: random.Random) -> list[str] | None:
+    orders = (shuffled(first, generator) for _ in range(1000 if len(set(first)) > 1 else 0))
+    return next((order for order in orders if most_pairs is None or adjacent_pairs(first, order) <= most_pairs), None)
+
+
+@lru_cache(maxsize=64)
+def _partners(count: int, seed: str) -> dict[int, int]:
+    """In a part of a design, sets swap lists, so that the novel lists are the first lists over again.
+
+    Drawn from the whole pool, they could be easier or harder than the few first lists, which would look like memory.
+    """
+    order = random.Random(seed).sample(range(count), count)
+    rings = [order[at : at + 2] for at in range(0, count - count % 2 * 3, 2)] + [order[-3:]] * (count % 2)
+    return {one: other for ring in rings for one, other in zip(ring, [*ring[1:], ring[0]], strict=True)}
+
+
+def _are_disjoint(one: list[str], other: list[str]) -> bool:
+    return not {noun.casefold() for noun in one} & {noun.casefold() for noun in other}
+
+
+def _novel(first: list[str], sets: list[list[str]], own: int, generator: random.Random) -> list[str] | None:
     start, turn = generator.randrange(max(1, len(sets) - 1)), generator.randrange(1 << 30)
     for step in range(len(sets) - 1):
         other = sets[(own + 1 + (start + step) % (len(sets) - 1)) % len(sets)]
         for rotation in range(len(other)):
-            candidate = _rotated(other, (turn + rotation) % len(other))[: len(first)]
-            if not taken & {noun.casefold() for noun in candidate}:
+            if _are_disjoint(first, candidate := _rotated(other, (turn + rotation) % len(other))[: len(first)]):
                 return candidate
     return None
 

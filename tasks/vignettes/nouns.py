@@ -8,7 +8,8 @@ from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from orchestrator import File, InputError, suggest
+from orchestrator import File, InputError, Params, suggest
+from tasks.analysis.rows import require_columns, same
 from tasks.data.downloads import Download
 from tasks.data.tables import (
     MISSING,
@@ -26,10 +27,40 @@ from tasks.data.tables import (
     typed_column,
 )
 from tasks.data.text import MATERIALS, composed, format_of
+from tasks.fields import AtLeastOne, Level
 
 PoolName = Literal["arbitrary", "semantic", "paper-arbitrary", "paper-semantic"]
 POOL_NAMES: tuple[str, ...] = get_args(PoolName)
-Pool = PoolName | File | list[list[str]]
+
+
+class Bounds(Params):
+    min: float | None = None
+    max: float | None = None
+
+
+class Selection(Params):
+    path: File
+    """A table of nouns."""
+    where: dict[str, Bounds | AtLeastOne[Level]]
+    """Keeps the nouns with these values in their columns, as in {kind: animal} or {rating: {min: 4}}."""
+
+    def keeps(self, columns: dict[str, Any]) -> bool:
+        for name, wanted in self.where.items():
+            require_columns([column_name(name)], columns, "where")
+            cell = columns[column_name(name)]
+            if not isinstance(wanted, Bounds):
+                fits = any(same(cell, level) for level in wanted)
+            elif isinstance(cell, str):
+                raise InputError(f"{self.path.path}: the column '{name}' is not all numbers; correct it.")
+            else:
+                fits = cell is not None and (wanted.min is None or cell >= wanted.min)
+                fits = fits and (wanted.max is None or cell <= wanted.max)
+            if not fits:
+                return False
+        return True
+
+
+Pool = PoolName | File | Selection | list[list[str]]
 
 _PAPER = "https://raw.githubusercontent.com/KristijanArmeni/verbatim-memory-in-NLMs/9004c6318b44aed6d70f6ef6cab8a862e42b292c/data/noun_lists"
 PAPER_LISTS = {
@@ -65,6 +96,9 @@ def read_pool(pool: Pool, set_size: int, column: str | None = None) -> list[list
     """A pool's sets. A flat list of nouns is cut, in order, into as many sets of at least `set_size` as it gives."""
     if isinstance(pool, list):
         sets = [_nouns(nouns, "`nouns`") for nouns in pool]
+    elif isinstance(pool, Selection):
+        sets = _read(pool.path.path, column and column_name(column))
+        sets = list(filter(None, ([noun for noun in nouns if pool.keeps(noun.columns)] for nouns in sets)))
     elif isinstance(pool, File):
         sets = _read(pool.path, column and column_name(column))
     else:

@@ -20,9 +20,9 @@ from tasks.vignettes.vignette import (
     TEXTS,
     WORD_COLUMNS,
     WrittenVignette,
+    compare,
     factors_of,
     item_measures,
-    summarise,
     write_out,
 )
 
@@ -128,7 +128,7 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
 
     def _summarise(self, items: list[Row], factors: list[str], context: Context) -> None:
         by = [*self.snapshots()[0].columns, *factors]
-        summary, start_token = summarise(items, by, MEASURES["repeat_surprisal"]), self.vocabulary().start_token
+        summary, start_token = compare(items, by, MEASURES["repeat_surprisal"]).summary(), self.vocabulary().start_token
         for row, (_, members) in zip(summary, grouped(items, by), strict=True):
             counts = [each["between_tokens"] for each in members if "between_tokens" in each]
             row |= {

@@ -1,19 +1,22 @@
 """A vignette: its columns, its text with the place of each noun, and the two measures of recall."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tasks.analysis.rows import Row, grouped, levels
-from tasks.analysis.statistics import Statistic, bootstrap, mean_over_replicates, median, trimmed_mean
+from tasks.analysis.declarations import Measure
+from tasks.analysis.rows import Row, levels
 from tasks.data.text import composed
 from tasks.data.tokenizers import Span
 
+if TYPE_CHECKING:
+    from tasks.analysis.comparison import Comparison
+
 TEXTS = ("preface", "first", "between", "second")
 FACTORS = ("nouns", "set_size", "length", "filler", "frame", "condition")
-UNITS = ("item", "noun_set", "rotation")
-"""They tell apart the items within a combination of factors."""
+UNITS = ("item", "noun_set", "rotation", "adjacent_pairs")
+"""They describe the items within a combination of factors."""
 WORD_COLUMNS = ("list", "position", "word", "pieces", "surprisal")
 ITEM_COLUMNS = (
     "repeat_surprisal",
@@ -86,39 +89,29 @@ def write_out(vignette: Row) -> WrittenVignette:
     return WrittenVignette(text, nouns, [*spans, between])
 
 
-@dataclass(frozen=True)
-class Measure:
-    column: str
-    statistic: Statistic
-    label: str
-    no_memory: float | None
-    definition: str
-
-
 MEASURES = {
-    measure.column: measure
-    for measure in [
-        Measure(
-            "repeat_surprisal",
-            median,
-            "Repeat surprisal (%)",
-            100,
-            "Repeat surprisal is the mean surprisal of the second list's nouns as a percentage of the first list's, "
-            "leaving out the first noun of each. Near 0 the model recalls the list; at 100 it gains nothing from it. "
-            "Figures are medians over items.",
-        ),
-        Measure(
-            "repeat_loss_change",
-            trimmed_mean,
-            "Repeat loss change (%)",
-            0,
-            "Repeat loss change is how much lower the mean surprisal of the second list's nouns is than the first "
-            "list's, in percent, with every noun counted. Near 100 the model recalls the list; at 0 it gains nothing "
-            "from it. Figures are 10% trimmed means over items.",
-        ),
-    ]
+    "repeat_surprisal": Measure(
+        "repeat_surprisal",
+        "Repeat surprisal (%)",
+        "median",
+        (0, math.inf),
+        100,
+        "the mean surprisal of the second list's nouns as a percentage of the first list's, leaving out the first noun "
+        "of each. Near 0 the model recalls the list; at 100 it gains nothing from it; above 100 the second list is the "
+        "harder one, so 231 would be 2.31 times the surprisal. Figures are medians over vignettes.",
+    ),
+    "repeat_loss_change": Measure(
+        "repeat_loss_change",
+        "Repeat loss change (%)",
+        "trimmed_mean",
+        (-math.inf, 100),
+        0,
+        "how much lower the mean surprisal of the second list's nouns is than the first list's, in percent, with every "
+        "noun counted. Near 100 the model recalls the list; at 0 it gains nothing from it; below 0 the second list is "
+        "the harder one. Figures are means over vignettes, without the lowest and highest 10%.",
+    ),
 }
-SURPRISAL = Measure("surprisal", median, "Surprisal (bits)", None, "")
+SURPRISAL = Measure("surprisal", "Surprisal (bits)", "median", (0, math.inf), 0)
 
 
 def item_measures(first: Sequence[float], second: Sequence[float]) -> Row:
@@ -132,36 +125,9 @@ def item_measures(first: Sequence[float], second: Sequence[float]) -> Row:
     }
 
 
-def summarise(items: Sequence[Row], by: Sequence[str], measure: Measure, over: Sequence[str] = ()) -> list[Row]:
-    """One row for each combination of `by`. With replicates, the mean of their figures."""
-    summary = []
-    for group, members in grouped(items, by):
-        replicates = [rows for _, rows in grouped((row for row in members if row[measure.column] is not None), over)]
-        row = group | {
-            measure.column: None,
-            "low": None,
-            "high": None,
-            "n": min(map(len, replicates), default=0),
-            "interval": None,
-        }
-        if replicates:
-            # Rotations of one set share their nouns, so it is sets that are resampled.
-            unit = "noun_set" if all(each.get("noun_set") is not None for each in members) else "item"
-            estimates = [
-                bootstrap(
-                    [each[measure.column] for each in rows],
-                    [(each.get("nouns"), each[unit]) for each in rows],
-                    measure.statistic,
-                )
-                for rows in replicates
-            ]
-            estimate = estimates[0] if len(estimates) == 1 else mean_over_replicates([each.value for each in estimates])
-            kind = f"t over {', '.join(over)}" if len(estimates) > 1 else f"bootstrap over {unit.replace('_', ' ')}s"
-            row |= {
-                measure.column: estimate.value,
-                "low": estimate.low,
-                "high": estimate.high,
-                "interval": None if estimate.low is None else kind,
-            }
-        summary.append(row | ({"replicates": len(replicates)} if over else {}))
-    return summary
+def compare(rows: Sequence[Row], by: Sequence[str], measure: Measure, over: Sequence[str] = ()) -> "Comparison":
+    """The rotations of a set share their nouns, so it is sets that count as independent."""
+    from tasks.analysis.comparison import Comparison
+
+    unit = "noun_set" if all(row.get("noun_set") is not None for row in rows) else "item"
+    return Comparison(rows, by, [measure], ["nouns", unit], unit.replace("_", " ") + "s", over)

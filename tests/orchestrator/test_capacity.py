@@ -89,4 +89,4 @@ def test_a_private_ray_keeps_to_a_batch_jobs_allocation(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     for name, value in {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "4096"}.items():
         monkeypatch.setenv(name, value)
-    assert _allocation() == {"num_cpus": 1, "num_gpus": 0, "_memory": (4 << 30) - OBJECT_STORE_BYTES}
+    assert _allocation() == (1, 0, (4 << 30) - OBJECT_STORE_BYTES)

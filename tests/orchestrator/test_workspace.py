@@ -7,7 +7,6 @@ import pytest
 
 from orchestrator import Context, InputError
 from orchestrator.task.keys import Identity
-from orchestrator.workspace import survey
 from orchestrator.workspace.jobs import DISK_FULL, Failure, Manifest
 from orchestrator.workspace.workspace import Workspace
 
@@ -27,7 +26,7 @@ def status_of(store, inputs):
     """Of a job that reads these editions. With None, its input is not done."""
     job = SimpleNamespace(key="key", inputs=["input"] * (inputs != {}), identity=Identity({}, {}))
     results = {key: SimpleNamespace(edition=edition) for key, edition in (inputs or {}).items()}
-    return survey.status_of(Workspace(store.root.parents[1]), job, results)
+    return status_of(Workspace(store.root.parents[1]), job, results)
 
 
 def checkpoint(store, attempt, step):

@@ -45,6 +45,7 @@ def test_a_probe_of_a_hub_model(installed, gpt2):
     rows = installed.table("mentions", plan="probe.yaml").group_by("mention").aggregate([("surprisal", "mean")])
     first, second = rows.sort_by("mention")["surprisal_mean"].to_pylist()
     assert second < first / 3
+    assert max(installed.table("report", "contrasts", plan="probe.yaml")["high"].to_pylist()) < 0
 
 
 def test_a_recurrent_model_is_killed_resumed_and_scored(installed):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from pydantic import ValidationError
@@ -154,3 +155,23 @@ def test_too_many_vignettes_are_refused_before_any_is_built(monkeypatch):
     monkeypatch.setattr("tasks.vignettes.build.cross", None)
     with pytest.raises(InputError, match="this gives 2,484,000 vignettes"):
         Build(lengths=list(range(20, 420)), set_sizes=list(range(2, 11))).check()
+
+
+def test_adjacent_pairs_are_counted_and_can_be_forbidden():
+    def counts(**params):
+        rows = build(set_sizes=5, conditions="permute", **params)
+        kept = [
+            sum(f" {a}, {b}," in f" {row['second']}," for a, b in pairwise(row["first"].split(", "))) for row in rows
+        ]
+        assert [row["adjacent_pairs"] for row in rows] == kept
+        return kept
+
+    assert sum(map(bool, counts())) > 90 and not any(counts(max_adjacent_pairs=0))
+
+
+def test_pools_can_be_chosen_from_one_table(project):
+    path = project.write("n.csv", "noun,Rating,kind\nowl,5,a\ncat,4,a\nrug,4,b\nidea,1,a\nhope,2,a\nluck,NA,a")
+    pools = {"high": {"rating": {"min": 4}, "kind": "a"}, "low": {"rating": {"max": 2}}}
+    nouns = {label: {"path": path, "where": where} for label, where in pools.items()}
+    rows = build(nouns=nouns, set_sizes=2, conditions="repeat", rotations=1)
+    assert [(row["nouns"], row["first"]) for row in rows] == [("high", "owl, cat"), ("low", "idea, hope")]

@@ -31,7 +31,7 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
         ("report.published=[{where: {size: 3}, value: 1}]", "`published` names 'size'"),
         ("hub.ablation={kind: silence, heads: [[0, 12]]}", "no head 12; the model's heads are 0 to 11"),
         ("own.ablation={kind: silence, layers: 2}", "no layer 2; the model's layers are 0 to 1"),
-        ("hub.where={set_size: 4}", "set_size = 4, which no vignette has"),
+        ("hub.where={set_size: 4}", "set_size = 4, which no row has"),
         ("hub.by=conditon", "did you mean 'condition'"),
         ("perplexity.context=65", "the model can take 64 tokens"),
         ("longer.max_steps=20", "`continue_from` runs to step 50"),

@@ -1,5 +1,6 @@
 """`mt.corpus`, `mt.evaluate` and `mt.report`."""
 
+import csv
 import gzip
 import json
 import subprocess
@@ -13,7 +14,7 @@ from models.translation.search import Search
 from orchestrator import Gathered, InputError, run_task
 from tasks.mt.corpus import Corpus
 from tasks.mt.evaluate import Evaluate
-from tasks.mt.metrics import CorpusMetric, paired_bootstrap, tokenization_for
+from tasks.mt.metrics import tokenization_for
 from tasks.mt.model import TranslationModel
 from tasks.mt.report import Report
 from tasks.mt.subwords import encode
@@ -231,16 +232,14 @@ def test_the_test_time_controls(models):
     assert evaluate(models[0], ablation="hidden").key == evaluate(models[0]).key
 
 
-def test_the_paired_bootstrap_tells_a_real_difference_from_noise():
-    generator = np.random.default_rng(0)
-    baseline, noise = generator.uniform(0.2, 0.8, 400), generator.normal(0, 0.05, 400)
-
-    def test(gain):
-        pair = [np.stack([scores, np.ones(400)], 1) for scores in (baseline + noise - noise.mean() + gain, baseline)]
-        return paired_bootstrap(CorpusMetric("meteor"), [(*pair, "sentences")])
-
-    assert test(0.001)["p_value"] > 0.5
-    assert test(0.02) == pytest.approx({"difference": 2, "low": 1.5, "high": 2.5, "p_value": 0.001}, abs=0.06)
+def test_a_single_runs_captions_speak_of_no_replicates_and_memory_only_fills_up(models, tmp_path):
+    result = run_task(
+        Report.model_validate({"evaluations": {"a": evaluate(models[0]), "b": evaluate(models[1])}}), tmp_path
+    )
+    page = (result.folder / "report.html").read_text()
+    assert "over replicates" not in page and "without memory." in page and "up to 2 sampled tokens" in page
+    with next(result.folder.glob("figures/*where-memory*.csv")).open() as file:
+        assert [float(row["writes"]) for row in csv.DictReader(file)] == [0, 1, 2, 2]
 
 
 def test_the_report_pairs_rows_with_their_baseline(models, tmp_path):

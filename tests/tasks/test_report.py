@@ -1,21 +1,27 @@
 """`vignettes.report` and its statistics."""
 
 import csv
+import math
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator import Gathered, run_task
-from tasks.analysis.figures import Chart, _figure
-from tasks.analysis.statistics import bootstrap, mean_over_replicates, median, trimmed_mean
+from orchestrator import Gathered, InputError, Task, run_task
+from tasks.analysis.charts import Chart
+from tasks.analysis.declarations import FigureChoice
+from tasks.analysis.figures import Figures
+from tasks.analysis.report import Report as AnyReport
 from tasks.lm.perplexity import Perplexity
 from tasks.vignettes.build import Build
+from tasks.vignettes.nouns import read_pool
 from tasks.vignettes.report import Report
 from tasks.vignettes.score import Score
-from tasks.vignettes.vignette import item_measures
+from tasks.vignettes.vignette import MEASURES, compare, item_measures
 
 HOSTILE = "<script>$\\x$_"
 
@@ -26,29 +32,109 @@ def test_measures_of_an_item():
     assert item_measures([20], [5])["repeat_surprisal"] is None
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_weighted_statistics_equal_those_of_the_repeated_values(seed):
-    generator = np.random.default_rng(seed)
-    values, counts = np.sort(generator.normal(size=17)), generator.integers(0, 5, (3, 17))
-    assert median(values, counts) == pytest.approx([np.median(values.repeat(row)) for row in counts])
-    assert trimmed_mean(values, counts) == pytest.approx([stats.trim_mean(values.repeat(row), 0.1) for row in counts])
+class Rows(Task, name="test.rows"):
+    rows: list[dict[str, Any]]
+
+    def run(self, context):
+        context.save("rows", self.rows)
 
 
-def test_the_bootstrap_resamples_sets_so_that_copies_add_no_certainty():
-    values = np.random.default_rng(0).normal(size=23)
-    once = bootstrap(values.tolist(), list(range(23)), median)
-    assert bootstrap(values.repeat(10).tolist(), np.arange(23).repeat(10).tolist(), median) == once
-    assert once.low < once.value < once.high
+def report(folder, cells, **params):
+    """`cells` are pairs of axis values and rows."""
+    inputs = [
+        replace(run_task(Rows(rows=rows), folder), label=axes.pop("label", None), axes=axes) for axes, rows in cells
+    ]
+    return run_task(AnyReport.model_validate({"results": Gathered(tuple(inputs)), **params}), folder)
 
 
-def test_the_interval_over_replicates_is_students():
-    estimate = mean_over_replicates([1, 2, 6])
-    assert (estimate.low, estimate.high) == pytest.approx(stats.t.interval(0.95, 2, 3, stats.sem([1, 2, 6])))
+def drawn(result, number=1):
+    with next(result.folder.glob(f"figures/{number}-*.csv")).open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_any_table_is_contrasted_by_its_clusters_or_its_items(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 8, 3))
+    rows = [
+        {"group": "ab"[side], "subject": f"s{subject}", "item": subject * 3 + trial, "time": float(value)}
+        for (side, subject, trial), value in np.ndenumerate(values)
+    ]
+    params = {"contrasts": [{"of": "group", "levels": ["b", "a"]}], "figures": []}
+    for clusters, expected in [
+        ("subject", stats.ttest_rel(*values.mean(2)[::-1])),
+        (None, stats.ttest_rel(*values.reshape(2, -1)[::-1])),
+    ]:
+        result = report(tmp_path, [({}, rows)], clusters=clusters, **params)
+        (row,) = result.table("contrasts").to_pylist()
+        assert (row["low"], row["high"], row["p"]) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
+        assert result.table("summary")["time"].to_pylist() == pytest.approx(values.mean((1, 2)))
+    with pytest.raises(InputError, match="names the group 'c'; choose from a, b"):
+        report(tmp_path, [({}, rows)], contrasts=[{"of": "group", "levels": ["c", "a"]}])
+
+
+def test_perplexities_get_their_intervals_on_the_log_scale(tmp_path):
+    values = {"small": [120.0, 900.0, 400.0], "lost": [50.0, math.inf, 60.0]}
+    cells = [
+        ({"model": name, "seed": seed}, [{"perplexity": each}])
+        for name in values
+        for seed, each in enumerate(values[name])
+    ]
+    small, lost = report(tmp_path, cells, over="seed").table("summary").to_pylist()
+    expected = np.exp(stats.ttest_1samp(np.log(values["small"]), 0).confidence_interval())
+    assert (small["low"], small["high"], small["perplexity"]) == pytest.approx(
+        (*expected, stats.gmean(values["small"]))
+    )
+    assert (lost["perplexity"], lost["low"], small["interval"]) == (math.inf, None, "over seed")
+
+
+def test_no_head_is_left_out_and_the_baseline_is_in_every_figure_and_contrast(tmp_path):
+    def rows(offset):
+        return [{"item": item, "score": offset + item / 7 + item * offset / 99} for item in range(4)]
+
+    cells = [({"label": "intact"}, rows(0))]
+    cells += [({"label": "ablated", "layer": n // 3, "head": n % 3}, rows(n + 1)) for n in range(6)]
+    figures = [{"x": "layer"}, {"x": "layer", "where": {"head": 2}, "format": "svg"}, {"x": "head", "y": "layer"}]
+    result = report(tmp_path, cells, figures=figures, contrasts=[{"of": "label", "levels": ["ablated", "intact"]}])
+    assert [len(drawn(result, number)) for number in (1, 2, 3)] == [7, 3, 7]
+    assert [(row["head"], row["baseline"]) for row in drawn(result, 2)] == [
+        ("2", ""),
+        ("2", ""),
+        ("", "label = intact"),
+    ]
+    picture = next(result.folder.glob("figures/2-*.svg")).read_text()
+    assert "head = 2" in picture and ">intact<" in picture
+    contrasts = result.table("contrasts").to_pydict()
+    assert len(contrasts["p"]) == 6 and min(contrasts["p"]) == pytest.approx(6 * min(contrasts["p_uncorrected"]))
+
+
+def test_a_figure_has_the_size_range_names_and_colours_that_it_is_given(tmp_path):
+    def chart(series, **choice):
+        rows = [{"x": x, "kind": kind, "y": 1.0} for kind in series for x in (1, 2)]
+        return Chart(FigureChoice(x="x", color="kind", **choice), rows, "y")
+
+    both, one = chart(["plain", "memory"]), chart(["memory"], names={"memory": "WM"}, y_range=[0, 5], width=3.3)
+    figures = Figures([both, one], tmp_path)
+    (plain, memory), (axes,) = figures.draw(both).axes[0].lines, (figure := figures.draw(one, 3.3)).axes
+    assert memory.get_color() == axes.lines[0].get_color() != plain.get_color()
+    assert plain.get_transform().transform((1, 1))[0] < memory.get_transform().transform((1, 1))[0]
+    assert (axes.get_ylim(), figure.legends[0].texts[0].get_text()) == ((0, 5), "WM")
+    assert b"/MediaBox [ 0 0 237.6 " in figures.save(one)[0].with_suffix(".pdf").read_bytes()
+
+
+def test_a_model_without_recall_gets_100_for_novel_lists_in_a_part_of_the_design(tmp_path):
+    """Each noun has a surprisal of its own, and those of the first sets are higher."""
+    rows = Build(sets=6, rotations=1, set_sizes=[3], conditions=["novel"]).vignettes()
+    assert sorted(row["second"] for row in rows) == sorted(row["first"] for row in rows)
+    bits = {noun.word: 20 - number / 2 for number, nouns in enumerate(read_pool("arbitrary", 10)) for noun in nouns}
+    items = [
+        row | item_measures(*([bits[w] for w in row[side].split(", ")] for side in ("first", "second"))) for row in rows
+    ]
+    (summary,) = compare(items, [], MEASURES["repeat_surprisal"]).summary()
+    assert summary["low"] < 100 < summary["high"] and summary["repeat_surprisal"] == pytest.approx(100, abs=1)
 
 
 def test_a_report_over_seeds_and_designs(tiny_gpt2, tmp_path):
     vignettes = run_task(
-        Build.model_validate({"sets": 3, "rotations": 1, "designs": [{"set_sizes": [3, 10]}, {"lengths": [4, 26]}]}),
+        Build.model_validate({"sets": 6, "rotations": 1, "designs": [{"set_sizes": [3, 10]}, {"lengths": [4, 26]}]}),
         tmp_path,
     )
     scores = [
@@ -75,16 +161,18 @@ def test_a_report_over_seeds_and_designs(tiny_gpt2, tmp_path):
     assert summary[0]["repeat_surprisal"] == pytest.approx(
         np.mean([score.table("summary")["repeat_surprisal"][0].as_py() for score in scores])
     )
-    assert (summary[0]["n"], summary[0]["replicates"], summary[0]["interval"]) == (3, 2, "t over seed")
+    assert (summary[0]["n"], summary[0]["replicates"], summary[0]["interval"]) == (6, 2, "over noun sets and seed")
     assert [(row["set_size"], row["condition"]) for row in summary if row["published"]] == [(3, "repeat")] * 2
 
     figures = result.folder / "figures"
     assert sorted(path.suffix for path in figures.iterdir()) == [".csv"] * 4 + [".pdf"] * 4 + [".png"] * 4
-    with (figures / "2-repeat-surprisal-by-set-size.csv").open() as file:
-        drawn = [float(row["repeat_surprisal"]) for row in csv.DictReader(file)]
-    assert drawn == [row["repeat_surprisal"] for row in summary if row["length"] == 26]
+    assert sorted(float(row["repeat_surprisal"]) for row in drawn(result, 2)) == sorted(
+        row["repeat_surprisal"] for row in summary
+    )
     page = (result.folder / "report.html").read_text()
     assert "&lt;script&gt;" in page and "<script" not in page and page.count("src=") == page.count('src="data:') == 4
+    for term in ("repeat", "permute", "novel", "length", "Repeat surprisal (%)"):
+        assert f"<dt>{term}:</dt>" in page
 
 
 def test_models_are_compared_on_the_same_items_and_no_figure_shows_another_model(tiny_gpt2, tmp_path):
@@ -116,13 +204,13 @@ def test_perplexities_are_averaged_over_replicates(trainings, tmp_path):
         .to_pylist()
     )
     assert (row["perplexity"], row["replicates"]) == pytest.approx(
-        (np.mean(perplexities.table("summary")["perplexity"]), 2)
+        (stats.gmean(perplexities.table("summary")["perplexity"].to_pylist()), 2)
     )
 
 
 def test_whole_numbers_get_whole_ticks():
     rows = [{"epoch": epoch, "loss": 1 / epoch} for epoch in range(1, 21)]
-    (axes,) = _figure(Chart("Loss", "", rows, "epoch", "loss", "Nats")).axes
+    (axes,) = Figures([chart := Chart(FigureChoice(x="epoch"), rows, "loss")], Path()).draw(chart).axes
     assert all(tick.is_integer() for tick in axes.get_xticks())
 
 

@@ -100,7 +100,7 @@ def test_where_and_ablations(tiny_gpt2, tmp_path):
     assert {table.num_rows for table in results} == {8}
     assert len({tuple(table["repeat_surprisal"].to_pylist()) for table in results}) == len(ablations)
     assert score(tmp_path / "again", ablation=ablations[1], **common).table("items") == results[1]
-    with pytest.raises(InputError, match="set_size = 4, which no vignette has; there is 3, 5"):
+    with pytest.raises(InputError, match="set_size = 4, which no row has; there is 3, 5"):
         score(tmp_path, **common | {"where": {"set_size": 4}})
 
 
