@@ -29,4 +29,4 @@ steps:
         - {of: nouns, levels: [concrete, abstract]}
       figures:
         - {table: contrasts, x: model, width: 3.3, y_label: Concrete − abstract (points), format: [pdf, svg, png]}
-        - {x: model, color: nouns, width: 3.3, y_range: [0, 20]}
+        - {x: model, color: nouns, width: 3.3, y_range: [0, 10]}

@@ -149,7 +149,8 @@ class ModelTask(ShardedTask):
         if isinstance(self.model, HubModel):
             return f"{self.model.name} at {self.model.commit[:12]}"
         if isinstance(self.model, FileOrFolder):
-            return f"a {(config_of(self.model) or {}).get('model_type')} model from a folder, sha256 {self.model.digest[:12]}"
+            kind = (config_of(self.model) or {}).get("model_type")
+            return f"a {kind} model from a folder, sha256 {self.model.digest[:12]}"
         training = self._training()
         return training.describe() if training else f"the model of your {self.model.params.__task__.name}"
 

@@ -106,7 +106,7 @@ class Report(
         scores = _scores(self.scores)
         models = list(dict.fromkeys(score.describe_model() for score in scores))
         text = (
-            "Does a language model remember a list that it has just read? It was given short texts (vignettes) with two "
+            "Does a language model remember a list that it has just read? It read short texts (vignettes) with two "
             "lists of nouns, and we measured each noun's surprisal: how unexpected the model found it, in bits. "
             "A model that remembers the first list is less surprised by the second."
         )
