@@ -7,7 +7,7 @@ from orchestrator.tables import as_table, as_text, read_table, stack, write_csv
 from orchestrator.task.base import Derived, Formerly, Params, ShardedTask, Task, TrainingTask, Unkeyed
 from orchestrator.task.context import Context
 from orchestrator.task.files import File, FileOrFolder, locate, remember
-from orchestrator.task.inputs import Gathered, Input, made_by, with_table
+from orchestrator.task.inputs import Gathered, Input, made_by, missing_from, with_table
 from orchestrator.task.keys import fingerprint
 from orchestrator.version import VERSION as __version__
 from orchestrator.worker.run import run_task
@@ -35,6 +35,7 @@ __all__ = [
     "first_damaged",
     "locate",
     "made_by",
+    "missing_from",
     "read_table",
     "remember",
     "results",

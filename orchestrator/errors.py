@@ -16,7 +16,14 @@ class InputError(ValueError):
 
 
 class JobError(RuntimeError):
-    """A job cannot go on, for a reason that the message states in full (exit code 1)."""
+    """A job cannot go on, for a reason that the message states in full (exit code 1).
+
+    One that `repeats` would only come again, so later launches do not retry it unasked.
+    """
+
+    def __init__(self, message: str, *, repeats: bool = False) -> None:
+        super().__init__(message)
+        self.repeats = repeats
 
 
 class Stopped(BaseException):

@@ -179,3 +179,23 @@ def hold_the_same(one: Path, other: Path) -> bool:
         old, new = read_table(one.parent, one.stem), read_table(other.parent, other.stem)
         return bool(old.equals(new.select([name for name in new.column_names if name in old.column_names])))
     return one.suffix == ".gz" and gzip.decompress(one.read_bytes()) == gzip.decompress(other.read_bytes())
+
+
+SHARED_BYTES = 1 << 20
+
+
+def share_equal_weights(folder: Path, checksums: dict[str, Checksum], index: Path) -> None:
+    """Replace large files of weights by hard links to equal ones. `index` has a link to one file of each checksum."""
+    for name, checksum in checksums.items():
+        if checksum.size < SHARED_BYTES or not name.endswith(".safetensors"):
+            continue
+        path, entry = folder / name, index / checksum.sha256
+        with suppress(OSError):  # Where the file system cannot link, both copies stay.
+            index.mkdir(exist_ok=True)
+            if entry.exists() and sha256_of(entry.resolve()) == checksum.sha256:
+                with staged_file(path, durable=False) as link:
+                    link.hardlink_to(entry.resolve())
+                checksums[name] = checksum._replace(modified=path.stat().st_mtime_ns)
+            else:
+                entry.unlink(missing_ok=True)
+                entry.symlink_to(os.path.relpath(path, index))

@@ -37,6 +37,9 @@ class InProcess:
     def call(self, actor, method, arguments, ended):
         self._queue.append((lambda: getattr(actor, method)(*arguments), ended))
 
+    def cancel(self, call):
+        pass
+
     def wait(self, seconds):
         if self._queue:
             work, ended = self._queue.popleft()

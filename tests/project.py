@@ -210,4 +210,4 @@ class Project:
         client = self.client(uri)
         runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
         assert len({run.data.tags["orchestrator.key"] for run in runs}) == len(runs)
-        return {run.info.run_name: run for run in reversed(runs)}
+        return {run.data.tags.get("orchestrator.cell", run.info.run_name): run for run in reversed(runs)}

@@ -2,7 +2,7 @@
 
 A default that is marked `Formerly` is exempt.
 After raising a version, record the new values with `UPDATE_GOLDEN=1 pytest tests/test_golden.py`. Where old
-results stay right, or `flaw_in` names the wrong ones, set it to the task's name and keep the version.
+results stay right, or `flaw_in` names the wrong ones, set it to the tasks' names, with commas, and keep the version.
 """
 
 import json
@@ -74,6 +74,7 @@ def outputs(trainings, tmp_path_factory):
         "report": [
             run("report", results=scores[0], table="items", values="first_surprisal", by="condition", figures=[])
         ],
+        "select": [run("select", among={"gpt2": gpt2, "lstm": lstm}, min="valid_loss")],
         "lm.corpus": [trainings.text, run("lm.corpus", source="generated")],
         "lm.train": [gpt2, lstm],
         "lm.perplexity": [run("lm.perplexity", model=model, **exact) for model in (gpt2, lstm)],
@@ -92,7 +93,7 @@ def test_a_task_is_what_its_version_was(name, outputs):
         f"{number} {key}": value for number, result in enumerate(outputs[name]) for key, value in tables(result).items()
     }
     update = os.environ.get("UPDATE_GOLDEN")
-    if update == name or (update and golden.get(name, {}).get("version") != now["version"]):
+    if name in (update or "").split(",") or (update and golden.get(name, {}).get("version") != now["version"]):
         GOLDEN.write_text(json.dumps(golden := golden | {name: now}, indent=0, sort_keys=True) + "\n")
     # A new parameter changes no key, so only what was recorded is compared.
     expected = {

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.plan.reader import find_plan, read_plan, shipped_plans
+from orchestrator.plan.reader import read_plan, shipped_plans
 from orchestrator.plan.study import expand
 from orchestrator.task.files import remembering
 
@@ -20,6 +20,9 @@ JOBS = {
         "mt.evaluate": 2,
         "mt.report": 1,
     },
+    "own-nouns": {"vignettes.score": 2},
+    "own-pairs": {"mt.train": 2},
+    "own-text": {"lm.train": 4, "select": 1},
     "verbatim-gpt2": {"vignettes.score": 2 + 2 * 5},
     "verbatim-pythia": {"vignettes.score": 7 * 17},
     "verbatim-wikitext103": {"lm.train": 5, "vignettes.score": 6, "lm.perplexity": 6},
@@ -46,6 +49,10 @@ def study_of(path):
 
 
 @pytest.mark.parametrize("name", shipped_plans())
-def test_jobs(name):
-    study = study_of(find_plan(name))
+def test_jobs(name, project):
+    for own in ("nouns.txt", "text.txt", "pairs.tsv"):
+        project.write(own, "text")
+    project.call("init", name)
+    assert name in project.call("init")
+    study = study_of(project.folder / f"{name}.yaml")
     assert JOBS[name].items() <= Counter(job.task.__task__.name for job in study.jobs.values()).items()

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator import File, Gathered, Input, Params, ShardedTask, Task, TrainingTask
+from orchestrator import File, Gathered, Input, JobError, Params, ShardedTask, Task, TrainingTask
 
 JOURNAL = Path()
 
@@ -122,3 +122,25 @@ class Stack(Task, name="toy.stack"):
     def run(self, context):
         work("stack")
         context.save("rows", self.parts.table("numbers"))
+
+
+class Fit(Task, name="toy.fit", tables=["fit"]):
+    """Its loss is lowest at a rate of 3. It diverges above 90."""
+
+    rate: float
+    seed: int = 0
+
+    def run(self, context):
+        work(f"fit {self.rate:g} {self.seed}")
+        if self.rate > 90:
+            raise JobError("it diverged.", repeats=True)
+        context.save("fit", {"loss": [abs(self.rate - 3) + self.seed * self.rate / 10]})
+        context.log({"speed": self.rate})
+
+
+class Use(Task, name="toy.use", tables=["use"]):
+    fit: Input
+
+    def run(self, context):
+        work("use")
+        context.save("use", {"rate": [self.fit.params.rate], "seed": [self.fit.params.seed]})

@@ -25,6 +25,7 @@ for command in (
     run.run,
     inspect.status,
     inspect.results,
+    inspect.export,
     inspect.logs,
     inspect.ui,
     run.fetch,

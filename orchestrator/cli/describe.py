@@ -15,8 +15,8 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.cli.output import print_rows, say
 from orchestrator.errors import InputError, suggest
-from orchestrator.plan.reader import SHIPPED, find_plan, read_plan, shipped_plans
-from orchestrator.plan.study import Resources
+from orchestrator.plan.reader import SHIPPED, Sample, find_plan, read_plan, shipped_plans
+from orchestrator.plan.study import Options, Resources
 from orchestrator.tables import as_text
 from orchestrator.task.base import Derived
 from orchestrator.task.keys import models_in
@@ -30,10 +30,18 @@ def _registry(plan: str | None) -> Registry:
 
 
 def init(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A shipped plan.", autocompletion=shipped_plans)],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A shipped plan.", autocompletion=shipped_plans)
+    ] = None,
     output: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default NAME.yaml.")] = None,
 ) -> None:
-    """Copy a shipped plan, and the schema that editors check it against."""
+    """Copy a shipped plan, and the schema that editors check it against. Without a name, list them."""
+    if name is None:
+        abouts = {
+            each: (SHIPPED / f"{each}.yaml").read_text(encoding="utf-8").splitlines()[1] for each in shipped_plans()
+        }
+        print_rows(["plan", "what it is"], [[each, about.lstrip("# ")] for each, about in abouts.items()])
+        return
     if name not in shipped_plans():
         raise InputError(f"no shipped plan is called '{name}'; {suggest(name, shipped_plans())}")
     output = output or Path(f"{name}.yaml")
@@ -132,7 +140,7 @@ def _property(schema: dict[str, Any]) -> dict[str, Any]:
 
 def plan_schema(registry: Registry) -> dict[str, Any]:
     tasks = {name: registry.find(name) for name in registry.names()}
-    models: list[Any] = [*tasks.values(), Resources]
+    models: list[Any] = [*tasks.values(), Resources, Options, Sample]
     references, shared = models_json_schema([(model, "validation") for model in models])
     step = {
         "type": "object",
@@ -146,6 +154,7 @@ def plan_schema(registry: Registry) -> dict[str, Any]:
             "params": {"description": "The task's parameters."},
             "resources": {"anyOf": [references[Resources, "validation"], _OPEN]},
             "gather": {"description": "The axes to collapse, or `all`.", "type": ["array", "string", "null"]},
+            **_loosened(shared["$defs"].pop("Options"))["properties"],
         },
         "allOf": [
             {
@@ -169,6 +178,7 @@ def plan_schema(registry: Registry) -> dict[str, Any]:
                 "description": "Combinations of axis values to leave out.",
                 "type": ["array", "object", "string"],
             },
+            "sample": {"anyOf": [references[Sample, "validation"], _OPEN]},
             "include": {"description": "Python files with tasks of your own.", "type": ["array", "string"]},
             "steps": {"type": "object", "additionalProperties": step},
         },

@@ -12,14 +12,16 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.output import complain, count, duration, print_rows, print_table, say, some
+from orchestrator.cli.output import complain, count, duration, megabytes, print_rows, print_table, say, some
 from orchestrator.errors import InputError, JobError, suggest
-from orchestrator.results import export, results_of
+from orchestrator.results import export as export_study
+from orchestrator.results import results_of, write_file
 from orchestrator.storage import try_lock
 from orchestrator.task.inputs import Input, located
 from orchestrator.tracking.store import Store
-from orchestrator.workspace.garbage import find_garbage, needs_of, stored_keys
-from orchestrator.workspace.status import OpenStudy, Reasons, load, remaining
+from orchestrator.workspace.garbage import Garbage, find_garbage, needs_of, optimizer_states, stored_keys
+from orchestrator.workspace.index import remove_links
+from orchestrator.workspace.status import OpenStudy, Reasons, load, remaining, size_of
 from orchestrator.workspace.workspace import LaunchRecord, Workspace
 
 
@@ -52,6 +54,13 @@ def status(
         )
         return
     print_rows(["cell", "state", "reason"], [[cell.name, statuses[cell.key].state, reasons.of(cell)] for cell in cells])
+    counted: set[tuple[int, int]] = set()
+    sizes = {
+        step: sum(size_of(statuses[key], counted) for key in loaded.study.keys_of([step]))
+        for step in loaded.study.steps
+    }
+    if any(sizes.values()):
+        say(f"\nOn disk: {', '.join(f'{step} {megabytes(size)}' for step, size in sizes.items() if size)}.")
     states = Counter(status.state for status in statuses.values())
     say(f"\n{count(len(statuses), 'job')}: {', '.join(f'{number:,} {state}' for state, number in states.items())}.")
     if (left := remaining(loaded.study, statuses)).seconds:
@@ -71,18 +80,36 @@ def results(
 ) -> None:
     """Show a step's table over its finished cells, with a column per axis."""
     loaded = load(plan, workspace, overrides or (), where or ())
-    found = results_of(loaded.study, loaded.statuses, step)
+    found = results_of(loaded.study, loaded.statuses, step, so_far=True)
     rows = found.table(table)
     if output:
-        export(rows, output)
+        write_file(rows, output)
         say(f"Wrote {count(rows.num_rows, 'row')} to {output}.")
     else:
         print_table(rows)
         if table is None and len(found.tables) > 1:
             say(f"\nThis is the table '{found.tables[0]}'. With --table: {', '.join(found.tables[1:])}.")
+    for line in found.lacks():
+        complain(line)
     if found.missing:
         names = [f"{name} ({problem})" if problem else name for name, problem in found.missing.items()]
         complain(f"Missing, as not done: {some(names, 50)}")
+
+
+def export(
+    plan: options.Plan,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder.")],
+    workspace: options.WorkspaceFolder = options.DEFAULT_WORKSPACE,
+    overrides: options.Overrides = None,
+    where: options.Where = None,
+    weights: Annotated[bool, typer.Option("--weights", help="With the trained models.")] = False,
+) -> None:
+    """Write a study's results as a folder that a colleague can open without this program."""
+    loaded = load(plan, workspace, overrides or (), where or ())
+    export_study(loaded, folder, weights=weights)
+    say(f"Wrote {folder / 'index.html'}.")
+    if missing := [cell.name for cell in loaded.study.cells if not loaded.statuses[cell.key].result]:
+        complain(f"Missing, as not done: {some(missing, 50)}")
 
 
 def logs(
@@ -148,6 +175,9 @@ def gc(
     unclaimed: Annotated[
         bool, typer.Option("--unclaimed", help="Also the jobs of which it is not on record which plan made them.")
     ] = False,
+    optimizers: Annotated[
+        bool, typer.Option("--optimizer-states", help="Also those of finished trainings, which `continue_from` needs.")
+    ] = False,
 ) -> None:
     """List the jobs that no plan needs, as it was last run or as it now stands. Each set of overrides counts."""
     opened = Workspace(workspace)
@@ -185,6 +215,12 @@ def gc(
         if unknown and not unclaimed:
             say(f"Keeping {count(len(unknown), 'job')} that no launch on record claims; --unclaimed lists them too.")
         garbage = find_garbage(opened, needed if unclaimed else needed | unknown)
+        states = list(optimizer_states(opened, needed | unknown)) if optimizers else []
+        for store, manifest, names in states:
+            output = store.folder(manifest.attempt).output
+            garbage.append(
+                Garbage(output / Path(names[0]).parent, "an optimiser's state", [output / name for name in names])
+            )
         sizes = [each.size() / 1e6 for each in garbage]
         if garbage:
             say()
@@ -196,8 +232,12 @@ def gc(
                 ],
             )
         if yes:
+            for store, manifest, names in states:
+                store.drop(manifest, names)
             for each in garbage:
                 each.delete()
+            for name in ("results", "weights"):
+                remove_links(opened.root / name, Path.exists)
             for path in forgotten:
                 path.unlink()
     total = f"{count(len(garbage), 'folder')}, {sum(sizes):,.1f} MB"

@@ -45,3 +45,5 @@ TrackingUri = Annotated[
 Address = Annotated[
     str | None, Option("--address", envvar="RAY_ADDRESS", metavar="ADDRESS", help="A running Ray cluster.")
 ]
+Partial = Annotated[bool, Option("--partial", help="Let every step that gathers go on without the cells that failed.")]
+Retry = Annotated[bool, Option("--retry", help="Also try the jobs again that diverged or timed out.")]

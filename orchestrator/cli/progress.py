@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,10 +13,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.cli.output import duration, printable, say
+from orchestrator.cli.output import duration, print_table, printable, say
 from orchestrator.launch.queue import Change, JobQueue
-from orchestrator.plan.study import Job
+from orchestrator.plan.study import Job, Study
+from orchestrator.results import results_of
 from orchestrator.task.context import Progress
+from orchestrator.workspace.index import folder_of, path_of
+from orchestrator.workspace.status import JobStatus
+from orchestrator.workspace.workspace import Workspace
 
 FRAME_SECONDS = 0.5
 MOST_RUNNING_SHOWN = 12
@@ -24,6 +28,22 @@ MOST_RUNNING_SHOWN = 12
 
 def _in_words(progress: Progress) -> str:
     return f"{progress}, about {duration(progress.seconds_left)} left" if progress.seconds_left else str(progress)
+
+
+def print_headline(study: Study, workspace: Workspace, statuses: Mapping[str, JobStatus], step: str) -> None:
+    """A step's table `headline`, or else its main one, and its pages."""
+    results, folder = results_of(study, statuses, step), folder_of(workspace, study)
+    pages = [
+        folder / path_of(cell) / page.name for cell, output in results.outputs for page in sorted(output.glob("*.html"))
+    ]
+    if results.tables or pages:
+        say(f"\n{step}")
+    if results.tables:
+        print_table(results.table("headline" if "headline" in results.tables else None))
+    for line in results.lacks():
+        say(line)
+    for page in pages[:20]:
+        say(f"Report: {page}" + " (figures/ beside it has their files)" * any(page.parent.glob("figures/*")))
 
 
 class _Display:
@@ -48,6 +68,17 @@ class _Display:
                 f"{change:<11} {job.name}{': ' if note else ''}{note}",
                 "red" if change == "failed" else "",
             )
+        if change == "done" and job.options.priority > 0:
+            self._show_early(job.cells[0].step)
+
+    def _show_early(self, step: str) -> None:
+        """What was wanted first is shown as soon as it is there."""
+        queue = self._queue
+        keys = queue.study.keys_of([step])
+        if queue.remaining and step in queue.study.last_steps and keys <= queue.results.keys():
+            statuses = {key: JobStatus("done", queue.workspace.job(key), queue.results[key]) for key in keys}
+            print_headline(queue.study, queue.workspace, statuses, step)
+            say()
 
     def _line(self, text: str, style: str = "") -> None:
         if self.live:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import time
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.output import complain, count, duration, print_in_background, print_rows, print_table, say, some
-from orchestrator.launch.driver import StopRequest
-from orchestrator.launch.queue import Selection, check, node_checks, select
+from orchestrator.cli.output import complain, count, duration, print_in_background, print_rows, say, some
+from orchestrator.cli.progress import print_headline, watch
+from orchestrator.launch.driver import Ending, Launch, Requested, StopRequest
+from orchestrator.launch.driver import sync as sync_study
+from orchestrator.launch.queue import Selection, check, node_checks
+from orchestrator.plan.reader import find_plan, read_plan
 from orchestrator.plan.study import Study
-from orchestrator.results import results_of
 from orchestrator.tables import as_text
+from orchestrator.task.inputs import Gathered, leaves
 from orchestrator.tracking.store import Store
-from orchestrator.workspace.status import OpenStudy, Reasons, load
-
-if TYPE_CHECKING:
-    from orchestrator.launch.driver import Ending
+from orchestrator.workspace.index import folder_of
+from orchestrator.workspace.status import OpenStudy, Reasons, any_failure, load, open_study
+from orchestrator.workspace.workspace import Workspace
 
 
 def run(
@@ -30,28 +32,28 @@ def run(
     only: options.Only = None,
     force: options.Force = None,
     afresh: options.Afresh = False,
+    partial: options.Partial = False,
+    retry: options.Retry = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the plan and list what would run.")] = False,
     address: options.Address = None,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Do a plan's missing work, then print its headline tables."""
-    from orchestrator.cli.progress import watch
     from orchestrator.cluster.session import connect
-    from orchestrator.launch.driver import Launch
 
-    began = time.monotonic()
+    began, opened, stop = time.monotonic(), Workspace(workspace), StopRequest()
+    store, asked = Store(opened, tracking_uri), Requested(only or (), force or (), afresh, partial, retry)
+    launch = Launch(read_plan(find_plan(plan), overrides or (), where or ()), opened, asked, store, stop)
     if dry_run:
-        loaded = load(plan, workspace, overrides or (), where or (), "tables")
-        _list_missing(loaded, select(loaded, loaded.statuses, only or [], force or [], afresh), here=not address)
+        loaded = replace(launch.loaded, depth="tables")
+        _list_missing(loaded, launch.select(loaded.statuses), here=not address)
         return
-    loaded = load(plan, workspace, overrides or (), where or ())
-    store, stop = Store(loaded.workspace, tracking_uri), StopRequest()
     print_in_background()
-    print_former_defaults(loaded.study)
-    ending = Launch(loaded, store, stop).run(partial(connect, address), watch, only or [], force or [], afresh)
-    if not ending.unfinished:
-        print_headlines(loaded, only or [])
-    print_ending(loaded, ending, plan, time.monotonic() - began)
+    print_former_defaults(launch.loaded.study)
+    ending = launch.run(lambda environment: connect(address, environment), watch)
+    for step in () if ending.unfinished else only or launch.loaded.study.last_steps:
+        print_headline(launch.loaded.study, opened, launch.loaded.statuses, step)
+    print_ending(launch.loaded, ending, plan, time.monotonic() - began)
     print_unpublished(ending, store)
     if ending.unfinished:
         raise typer.Exit(stop.exit_code or 1)
@@ -67,12 +69,10 @@ def sync(
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Bring an MLflow store, even an empty one, up to date from the workspace."""
-    from orchestrator.launch.driver import Launch
-
     loaded = load(plan, workspace, overrides or (), where or ())
     loaded.workspace.require()
     store = Store(loaded.workspace, tracking_uri)
-    ending = Launch(loaded, store, StopRequest()).sync()
+    ending = sync_study(loaded, store)
     if ending.unpublished or ending.store_problem:
         print_unpublished(ending, store)
         raise typer.Exit(1)
@@ -89,7 +89,9 @@ def fetch(
     where: options.Where = None,
 ) -> None:
     """Download all that a plan needs, for compute nodes without internet."""
-    loaded = load(plan, workspace, overrides or (), where or ())
+    loaded = open_study(
+        read_plan(find_plan(plan), overrides or (), where or ()), Workspace(workspace), False, any_failure
+    )
     with loaded.workspace.in_use():
         loaded.workspace.extend_memo(loaded.memo)
     for job in loaded.study.jobs.values():
@@ -100,7 +102,7 @@ def fetch(
 def _list_missing(loaded: OpenStudy, selection: Selection, *, here: bool) -> None:
     """`here`: whether the jobs would run on this machine."""
     study, todo, forced = loaded.study, selection.todo, selection.forced
-    check(study, loaded.statuses, todo)
+    check(study, loaded.statuses, todo := [*todo, *(key for key in selection.waiting if study.jobs[key].choices)])
     for check_node in node_checks(study, todo) if here else []:
         check_node()
     print_former_defaults(study)
@@ -115,21 +117,6 @@ def _list_missing(loaded: OpenStudy, selection: Selection, *, here: bool) -> Non
     say(f"Would run {len(todo):,} of {count(len(study.jobs), 'job')}.")
 
 
-def print_headlines(loaded: OpenStudy, only: list[str]) -> None:
-    """For each step that no other reads: its table `headline`, or else its main one, and its pages."""
-    study = loaded.study
-    read = {key for job in study.jobs.values() for key in job.inputs}
-    for step in only or [step for step, cells in study.steps.items() if all(cell.key not in read for cell in cells)]:
-        results = results_of(study, loaded.statuses, step)
-        pages = [page for _, folder in results.outputs for page in sorted(folder.glob("*.html"))]
-        if results.tables or pages:
-            say(f"\n{step}")
-        if results.tables:
-            print_table(results.table("headline" if "headline" in results.tables else None))
-        for page in pages[:20]:
-            say(f"Report: {page}" + " (figures/ beside it has PNG, PDF and CSV)" * any(page.parent.glob("figures/*")))
-
-
 def print_ending(loaded: OpenStudy, ending: Ending, plan: str, seconds: float) -> None:
     jobs = loaded.study.jobs
     say()
@@ -137,15 +124,26 @@ def print_ending(loaded: OpenStudy, ending: Ending, plan: str, seconds: float) -
         say("Nothing to do: the results were in the workspace.")
     else:
         say(f"Finished {count(ending.ran, 'job')} in {duration(seconds)}; the plan has {len(jobs):,}.")
+    say(f"All results: {folder_of(loaded.workspace, loaded.study) / 'index.html'}")
     if ending.unfinished:
         complain(f"Stopped with {count(ending.unfinished, 'job')} left. The same command goes on from here.")
     if ending.failures:
-        blocked = f", which kept {ending.blocked:,} more from starting" if ending.blocked else ""
+        blocked = f", which kept {len(ending.blocked):,} more from starting" if ending.blocked else ""
         complain(f"{count(len(ending.failures), 'job')} failed{blocked}:")
         for key, failure in list(ending.failures.items())[:10]:
             complain(f"  {jobs[key].name}: {failure.message}")
+        if any(failure.is_final(jobs[key].options.timeout) for key, failure in ending.failures.items()):
+            complain("A job that diverged or timed out is not run again, unless you add --retry.")
+        if step := next((jobs[key].cells[0].step for key in ending.blocked if _could_be_partial(loaded, key)), None):
+            complain(f"For '{step}' to go on without the failed cells, give it `partial: true`, or add --partial.")
         if broken := next((key for key, failure in ending.failures.items() if not failure.bad_input), None):
             complain(f"For the details: orchestrator logs {plan} {jobs[broken].cells[0].step}")
+
+
+def _could_be_partial(loaded: OpenStudy, key: str) -> bool:
+    job = loaded.study.jobs[key]
+    gathered = (value for _, value in leaves(job.task) if isinstance(value, Gathered))
+    return not job.options.partial and any(loaded.statuses[cell.key].result for cells in gathered for cell in cells)
 
 
 def print_unpublished(ending: Ending, store: Store) -> None:

@@ -10,8 +10,10 @@ import typer
 from orchestrator.cli import options
 from orchestrator.cli.output import say
 from orchestrator.errors import InputError
+from orchestrator.plan.reader import find_plan, read_plan
 from orchestrator.task.files import Origin, coming_from
-from orchestrator.workspace.status import load
+from orchestrator.workspace.status import any_failure, open_study
+from orchestrator.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from orchestrator.cluster.submission import Submissions
@@ -38,6 +40,8 @@ def submit(
     only: options.Only = None,
     force: options.Force = None,
     afresh: options.Afresh = False,
+    partial: options.Partial = False,
+    retry: options.Retry = False,
     tracking_uri: options.TrackingUri = None,
     wait: Annotated[bool, typer.Option("--follow", help="Show its progress until it ends.")] = False,
 ) -> None:
@@ -47,9 +51,14 @@ def submit(
     if not workspace.is_absolute():
         raise InputError("a submitted plan needs its workspace as an absolute path on the cluster; give --workspace.")
     with coming_from(Origin(submitting=True)):
-        study = load(plan, workspace, overrides or (), where or ()).study
+        study = open_study(
+            read_plan(find_plan(plan), overrides or (), where or ()), Workspace(workspace), False, any_failure
+        ).study
     study.keys_of([*(only or []), *(force or [])])
-    arguments = ["run", str(study.plan.path), f"--workspace={workspace}", *["--afresh"] * afresh]
+    arguments = ["run", str(study.plan.path), f"--workspace={workspace}"]
+    arguments += [
+        f"--{flag}" for flag, given in {"afresh": afresh, "partial": partial, "retry": retry}.items() if given
+    ]
     for flag, values in {"--set": overrides, "--where": where, "--only": only, "--force": force}.items():
         arguments += [f"{flag}={value}" for value in values or []]
     submissions = Submissions(address)

@@ -180,22 +180,26 @@ class RayExecutor:
                 if problem := ray.get(call):
                     raise InputError(problem)
 
-    def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> None:
+    def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> Any:
         function = _plain_on_gpu if request.gpus else _plain
-        self._track(function.options(**_options(request, node, self._labels())).remote(work), ended)
+        return self._track(function.options(**_options(request, node, self._labels())).remote(work), ended)
 
-    def train(self, work: Work, request: Request, ended: OnOutcome) -> None:
+    def train(self, work: Work, request: Request, ended: OnOutcome) -> Any:
         def noting_loss(outcome: Outcome) -> None:
             self._lost_training |= isinstance(outcome, Lost)
             ended(outcome)
 
         # Ray Train's controller starts beside its caller: on the driver's node, it outlives the workers' nodes.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        self._track(_fit.options(scheduling_strategy=here).remote(work, request, self._labels()), noting_loss)
+        return self._track(_fit.options(scheduling_strategy=here).remote(work, request, self._labels()), noting_loss)
 
-    def _track(self, task: Any, ended: OnOutcome) -> None:
+    def _track(self, task: Any, ended: OnOutcome) -> Any:
         self._tasks.add(task)
         self._pending[task] = ended
+        return task
+
+    def cancel(self, call: Any) -> None:
+        ray.cancel(call, force=True)
 
     def start_actor(self, request: Request, node: str | None, started: OnOutcome) -> Any:
         actor = _actor.options(**_options(request, node, self._labels())).remote()

@@ -23,6 +23,7 @@ from orchestrator.task.inputs import files_of
 from orchestrator.task.registry import ROOT
 from orchestrator.version import VERSION
 from orchestrator.worker.work import BUNDLE_KEY, WORKER_SECRETS, present
+from orchestrator.workspace.provenance import launcher
 
 MOST_BYTES = 400 << 20
 """Below Ray's limit on an upload."""
@@ -66,7 +67,13 @@ def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[s
     )
     sealed = Fernet(key := Fernet.generate_key()).encrypt(json.dumps(given).encode()).decode()
     here = Origin()
-    record = {"folder": str(here.folder), "home": str(here.home), "copies": copies, "secrets": sealed}
+    record = {
+        "folder": str(here.folder),
+        "home": str(here.home),
+        "copies": copies,
+        "secrets": sealed,
+        "launcher": launcher(study.plan),
+    }
     (folder / _RECORD).write_text(json.dumps(record), encoding="utf-8")
     return {BUNDLE_KEY: key.decode()}
 
@@ -79,6 +86,7 @@ def open_bundle() -> Origin:
         Path(record["folder"]),
         Path(record["home"]),
         {Path(path): ROOT / copy for path, copy in record["copies"].items()},
+        launcher=record["launcher"],
     )
 
 

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ import ray
 
 from orchestrator.launch.capacity import Request
 from orchestrator.worker.run import LOST_A_PEER, Placement, run_whole
-from orchestrator.worker.work import STARTED, Done, Interrupted, Lost, Outcome, Work
+from orchestrator.worker.work import Done, Interrupted, Lost, Outcome, Work
 from orchestrator.workspace.jobs import Failure
 
 
@@ -32,8 +31,6 @@ def _train_on_worker(work: Work) -> Outcome:
     import torch.distributed as dist
 
     context = ray.train.get_context()
-    with suppress(OSError):  # If this node cannot write here, the job itself will say so.
-        (work.folder.scratch / STARTED).touch()
     outcome = run_whole(work, own_placement(context.get_world_rank(), context.get_world_size()))
     if not isinstance(outcome, Done):
         raise Ended(outcome)

@@ -13,16 +13,17 @@ from typing import IO, Any, Literal
 from orchestrator.errors import InputError
 from orchestrator.launch.capacity import Request
 from orchestrator.plan.study import Job, Study
-from orchestrator.storage import Checksum
-from orchestrator.task.base import BaseTask, ShardedTask, TrainingTask
+from orchestrator.storage import Checksum, refresh
+from orchestrator.task.base import BaseTask, ShardedTask, Task, TrainingTask
 from orchestrator.task.files import File
-from orchestrator.task.inputs import located, pack
+from orchestrator.task.inputs import gathers, located, pack
 from orchestrator.version import VERSION
 from orchestrator.worker.run import crash_in, failure_of
 from orchestrator.worker.shards import model_key_of
 from orchestrator.worker.work import Environment, Work
 from orchestrator.workspace.jobs import Attempt, Failure, JobStore, Manifest
-from orchestrator.workspace.status import JobStatus, OpenStudy, missing, status_of
+from orchestrator.workspace.provenance import describe_jobs, launch_of
+from orchestrator.workspace.status import GivesUp, JobStatus, OpenStudy, final_failure, status_of
 from orchestrator.workspace.workspace import Workspace
 
 
@@ -37,10 +38,19 @@ class Selection:
     """For every job of an unfinished `--force`, this launch's or an earlier one's, the attempt that it replaces."""
     continues: bool
     """Whether it goes on with an earlier launch's `--force`."""
+    failures: dict[str, Failure]
+    """Of the jobs that are not tried again."""
+    waiting: list[str]
+    """The jobs that follow one of those, or a choice that is yet to be made."""
 
 
 def select(
-    loaded: OpenStudy, statuses: dict[str, JobStatus], only: Sequence[str], force: Sequence[str], afresh: bool = False
+    loaded: OpenStudy,
+    statuses: dict[str, JobStatus],
+    only: Sequence[str],
+    force: Sequence[str],
+    afresh: bool = False,
+    gives_up: GivesUp = final_failure,
 ) -> Selection:
     """If an earlier launch forced the same steps and did not get through, what it has redone is not redone again."""
     if afresh and not force:
@@ -51,9 +61,21 @@ def select(
     continues = bool(force and earlier) and not afresh and (steps == earlier_steps or earlier.keys() == current.keys())
     forcing = current | earlier if continues or not force else current
     forced = {key for key, attempt in current.items() if attempt == forcing[key]}
-    wanted = study.with_inputs(study.keys_of(only) | current.keys()) if only else set(study.jobs)
-    todo = missing(study, statuses, wanted, forced)
-    return Selection(todo, forced, afresh, steps or earlier_steps, forcing, continues)
+    choices = {key for step in only for cell in study.cells_of(step) for key in cell.choices}
+    wanted = study.with_inputs(study.keys_of(only) | current.keys() | choices) if only else set(study.jobs)
+    todo, failures, waiting = dict[str, None](), dict[str, Failure](), dict[str, None]()
+    for key, job in study.jobs.items():
+        is_stale = any(each in todo for each in job.inputs)
+        if key not in wanted or (statuses[key].result and key not in forced and not is_stale):
+            continue
+        is_unmade = any(each in todo or not statuses[each].result for each in job.choices)
+        if is_unmade or any(each in failures or each in waiting for each in job.inputs):
+            waiting[key] = None
+        elif not is_stale and (failure := gives_up(job, statuses[key])):
+            failures[key] = failure
+        else:
+            todo[key] = None
+    return Selection(list(todo), forced, afresh, steps or earlier_steps, forcing, continues, failures, list(waiting))
 
 
 def attempt_of(store: JobStore) -> str | None:
@@ -70,7 +92,7 @@ def check(study: Study, statuses: dict[str, JobStatus], keys: Sequence[str]) -> 
     todo = set(keys)
 
     def output_of(key: str) -> Path | None:
-        return folder.output if key not in todo and (folder := statuses[key].folder) else None
+        return folder.output if key not in todo and statuses[key].result and (folder := statuses[key].folder) else None
 
     for key in keys:
         try:
@@ -88,7 +110,7 @@ def check(study: Study, statuses: dict[str, JobStatus], keys: Sequence[str]) -> 
 MOST_LOSSES = 3
 RETRY_LOCK_SECONDS = 0.5
 
-Change = Literal["started", "done", "failed", "retrying", "interrupted", "waiting", "note"]
+Change = Literal["started", "done", "failed", "retrying", "interrupted", "waiting", "stalled", "note"]
 Listener = Callable[[Job, Change, str], None]
 
 
@@ -102,6 +124,10 @@ class OpenJob:
     attempt: Attempt
     work: Work
     hardware: list[dict[str, Any]] = field(default_factory=list)
+    working_since: float | None = None
+    is_stalled: bool = False
+    cancel: Callable[[], None] = lambda: None
+    """Ends the work that is under way for it."""
 
 
 @dataclass
@@ -122,6 +148,7 @@ class JobQueue:
         selection: Selection,
         environment: Environment,
         frozen: Mapping[File, File],
+        provenance: str | None = None,
     ) -> None:
         """`requests` names the jobs to do. `frozen` has the input files of which workers read a copy."""
         self.study = study
@@ -133,9 +160,10 @@ class JobQueue:
         self.remaining = set(requests)
         self.results = {key: each.result for key, each in statuses.items() if each.result and key not in requests}
         self.committed = 0
-        self._workspace = workspace
+        self.workspace = workspace
         self._environment = environment
         self._frozen = frozen
+        self._provenance = provenance
         self._replaced = {key: selection.forcing[key] for key in selection.forced}
         self._afresh = set(selection.forced if selection.afresh else ())
         self._losses: dict[str, _Losses] = {}
@@ -152,11 +180,12 @@ class JobQueue:
         self.ranks = self._rank()
 
     def _rank(self) -> dict[str, tuple[int, int]]:
-        """Lowest first: the job that heads the longest chain, and among equals the plan's order."""
+        """Lowest first: by priority, then the job that heads the longest chain, and among equals the plan's order."""
         chain: dict[str, int] = {}
         for key in reversed(self.requests):
             task = self.study.jobs[key].task
             cost = 100 if isinstance(task, TrainingTask) else 10 if isinstance(task, ShardedTask) else 1
+            cost += self.study.jobs[key].options.priority * 10**9
             chain[key] = cost + max((chain[each] for each in self._dependents[key]), default=0)
         return {key: (-chain[key], position) for position, key in enumerate(self.requests)}
 
@@ -173,7 +202,7 @@ class JobQueue:
 
     def begin(self, job: Job) -> OpenJob | None:
         """None where there turns out to be nothing to start: another launch has the job or did it, or it failed."""
-        store, lock = self._workspace.job(job.key), None
+        store, lock = self.workspace.job(job.key), None
         try:
             if (lock := store.try_lock()) is None:
                 if job.key not in self._elsewhere:
@@ -191,7 +220,7 @@ class JobQueue:
 
     def _begin_locked(self, job: Job, store: JobStore, lock: IO[bytes]) -> OpenJob | None:
         self._catch_up(job.inputs)
-        status = status_of(self._workspace, job, self.results)
+        status = status_of(self.workspace, job, self.results)
         if status.result and status.result.attempt.id != self._replaced.get(job.key):
             self._done(job, status.result, "its result was there")
             return None
@@ -201,15 +230,17 @@ class JobQueue:
             forced=job.key in self._replaced,
             afresh=job.key in self._afresh,
             keep_output=isinstance(job.task, TrainingTask),
+            provenance=self._provenance,
         )
         self._afresh.discard(job.key)
         folder = store.folder(attempt)
-        work = Work(
-            self._environment,
-            pack(job.task, self._output_of, self._frozen),
-            folder,
-            max(1, int(self.requests[job.key].cpus)),
-        )
+        provenance = {}
+        if isinstance(job.task, Task) and gathers(job.task):
+            provenance = launch_of(self.workspace, self._provenance) | describe_jobs(
+                self.study, [job.key], self.results
+            )
+        packed, threads = pack(job.task, self._output_of, self._frozen), max(1, int(self.requests[job.key].cpus))
+        work = Work(self._environment, packed, folder, threads, attempt.started, provenance)
         self.open[job.key] = OpenJob(job, store, lock, attempt, work)
         saved = attempt.previous and folder.saved()
         self._tell(job, "started", f"from {saved}" if saved else f"again, as {status.problem}" * bool(status.problem))
@@ -221,13 +252,13 @@ class JobQueue:
         """Another launch may have redone these jobs. Work on their old results would replace good work with stale."""
         frontier = list(keys)
         while frontier:
-            store = self._workspace.job(key := frontier.pop())
+            store = self.workspace.job(key := frontier.pop())
             if (result := store.manifest()) and result.attempt.id != self.results[key].attempt.id:
                 self.results[key] = result
                 frontier += self.study.jobs[key].inputs
 
     def _output_of(self, key: str) -> Path:
-        return self._workspace.job(key).folder(self.results[key].attempt).output
+        return self.workspace.job(key).folder(self.results[key].attempt).output
 
     def commit(self, opened: OpenJob, checksums: dict[str, Checksum]) -> None:
         try:
@@ -293,6 +324,26 @@ class JobQueue:
             return False
         self._tell(opened.job, "retrying", cause)
         return True
+
+    def watch_clocks(self) -> None:
+        """End the jobs that have outlasted their timeout, and point out those that have stalled."""
+        for opened in list(self.open.values()):
+            folder, timeout = opened.work.folder, opened.job.options.timeout
+            if opened.working_since is None:
+                refresh(folder.scratch)
+                opened.working_since = time.monotonic() if folder.started.exists() else None
+            elif timeout and time.monotonic() - opened.working_since > timeout:
+                opened.cancel()
+                saved = f" It goes on from {folder.saved()}." * bool(folder.saved())
+                message = f"it was ended at its timeout of {timeout:g} s; raise `timeout` if it needs longer.{saved}"
+                self.fail(opened, Failure(message=message, timeout=timeout))
+            else:
+                stalled = folder.seconds_stalled()
+                if stalled and not opened.is_stalled:
+                    self._tell(
+                        opened.job, "stalled", f"no progress for {stalled / 60:.0f} min; a `timeout` would end it"
+                    )
+                opened.is_stalled = bool(stalled)
 
     def requeue(self, opened: OpenJob) -> None:
         self._close(opened)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, cast
 
 from orchestrator.launch.capacity import Capacity, Executor, Request, Slot
@@ -16,7 +17,7 @@ from orchestrator.plan.study import Job
 from orchestrator.task.base import ShardedTask, TrainingTask
 from orchestrator.task.context import ProgressWriter
 from orchestrator.worker.shards import model_key_of
-from orchestrator.worker.work import STARTED, Done, Lost, Outcome
+from orchestrator.worker.work import Done, Lost, Outcome
 from orchestrator.workspace.jobs import Failure
 
 Rank = tuple[int, int]
@@ -63,9 +64,10 @@ class Lane:
                 self._queue.requeue(opened)
 
         if isinstance(job.task, TrainingTask):
-            self._executor.train(opened.work, self.request, ended)
+            call = self._executor.train(opened.work, self.request, ended)
         else:
-            self._executor.run(opened.work, self.request, self._capacity.node_of(slot), ended)
+            call = self._executor.run(opened.work, self.request, self._capacity.node_of(slot), ended)
+        opened.cancel = lambda: self._executor.cancel(call)
 
     def _goes_on(self, opened: OpenJob, outcome: Outcome, sent: float) -> bool:
         """Record what ends a job. True after a piece that succeeded, or one that is to be tried again."""
@@ -98,6 +100,7 @@ class Actor:
     started: bool = False
     idle_since: float | None = None
     model: str | None = None
+    job: OpenJob | None = None
 
 
 @dataclass(eq=False)
@@ -209,12 +212,17 @@ class ActorLane(Lane):
         job, model = self._dequeue(key)
         if opened := self._queue.begin(job):
             self._begun.append(_Sharded(opened, model, ProgressWriter(opened.work.folder)))
+            opened.cancel = partial(self._release_busy, opened)
             self._send(actor, self._begun[-1])
+
+    def _release_busy(self, opened: OpenJob) -> None:
+        for actor in [actor for actor in self._actors if actor.job is opened and actor.idle_since is None]:
+            self.release(actor)
 
     def _send(self, actor: Actor, job: _Sharded) -> None:
         piece, sent = job.waiting.popleft(), time.monotonic()
         job.running += 1
-        actor.idle_since = None
+        actor.idle_since, actor.job = None, job.opened
         if piece[0] == "shard":
             actor.model = job.model
 
@@ -283,7 +291,7 @@ class Scheduler:
             with suppress(OSError):
                 opened.work.folder.stop.touch()
         # One whose workers have yet to start has nothing to save.
-        trainings = [opened for opened in trainings if (opened.work.folder.scratch / STARTED).exists()]
+        trainings = [opened for opened in trainings if opened.work.folder.started.exists()]
         while any(map(self._queue.is_open, trainings)) and time.monotonic() < (deadline() or 0):
             self._executor.wait(TICK_SECONDS)
 
@@ -329,6 +337,7 @@ class Scheduler:
         if now - self._looked < LOOK_AROUND_SECONDS:
             return
         self._looked = now
+        self._queue.watch_clocks()
         for problem in self._executor.look_around():
             print(f"Going on without a node: {problem}", flush=True)
         if set(nodes := self._executor.nodes()) != set(self._capacity.nodes) or len(nodes) != len(self._capacity.nodes):

@@ -1,8 +1,9 @@
-"""A plan's axes, and the combinations of their values that `exclude` and `--where` leave."""
+"""A plan's axes, and the combinations of their values that `exclude`, `sample` and `--where` leave."""
 
 import itertools
 import json
 import math
+import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -72,6 +73,8 @@ class Matrix:
         self.axes = {axis.name: axis for axis in axes}
         self._kept = {axis.name: list(range(len(axis.values))) for axis in axes}
         self._excluded: list[dict[str, set[int]]] = []
+        self._drawn: list[Point] = [{}]
+        """The combinations that `sample` chose, on the axes that it is over."""
 
     def axis(self, name: str, node: PlanNode, field: str) -> Axis:
         if name not in self.axes:
@@ -92,6 +95,17 @@ class Matrix:
             raise rule.place.error("exclude", "a rule needs at least one `axis: value`.")
         self._excluded.append(matches)
 
+    def sample(self, count: int, seed: int, over: Sequence[str]) -> None:
+        """The draws come one after the other, so a higher count begins with the same ones."""
+        names, generator = [name for name in self.axes if name in over], random.Random(seed)
+        rules = [rule for rule in self._excluded if rule.keys() <= {*names}]
+        sizes, seen, self._drawn = [len(self.axes[name].values) for name in names], set[tuple[int, ...]](), []
+        while len(self._drawn) < count and len(seen) < min(math.prod(sizes), 10 * MAX_CELLS):
+            if (draw := tuple(map(generator.randrange, sizes))) not in seen:
+                seen.add(draw)
+                point = dict(zip(names, draw, strict=True))
+                self._drawn += [point] * _allowed(point, rules)
+
     def keep(self, name: str, values: Sequence[PlanNode]) -> None:
         axis = self.axis(name, values[0], "")
         self._kept[name] = sorted({axis.require(value, "") for value in values})
@@ -100,18 +114,26 @@ class Matrix:
         """The distinct combinations on these axes that occur in the filtered product, in the plan's order."""
         shown = [name for name in self.axes if name in names]
         hidden = [name for name in self.axes if name not in names and any(name in rule for rule in self._excluded)]
-        if (count := math.prod(len(self._kept[name]) for name in shown + hidden)) > MAX_CELLS:
+        sampled = [name for name in shown + hidden if self._drawn and name in self._drawn[0]]
+        kept = (point for point in self._drawn if all(index in self._kept[name] for name, index in point.items()))
+        drawn = [
+            dict(zip(sampled, row, strict=True)) for row in {tuple(map(point.__getitem__, sampled)) for point in kept}
+        ]
+        free = [name for name in shown + hidden if name not in sampled]
+        if (count := len(drawn) * math.prod(len(self._kept[name]) for name in free)) > MAX_CELLS:
             raise InputError(
                 f"{' × '.join(shown + hidden)} has {count:,} combinations, over {MAX_CELLS:,}; split the plan."
             )
-        rests = self._product(hidden)
-        return [point for point in self._product(shown) if any(self._allows(point | rest) for rest in rests)]
+        whole = (point | rest for point, rest in itertools.product(drawn, self._product(free)))
+        found = {tuple(map(point.__getitem__, shown)) for point in whole if _allowed(point, self._excluded)}
+        return [dict(zip(shown, row, strict=True)) for row in sorted(found)]
 
     def _product(self, names: list[str]) -> list[Point]:
         return [dict(zip(names, row, strict=True)) for row in itertools.product(*(self._kept[name] for name in names))]
 
-    def _allows(self, point: Point) -> bool:
-        return not any(all(point[name] in values for name, values in rule.items()) for rule in self._excluded)
-
     def labels(self, point: Point) -> dict[str, Any]:
         return {name: self.axes[name].labels[index] for name, index in point.items()}
+
+
+def _allowed(point: Point, rules: Sequence[dict[str, set[int]]]) -> bool:
+    return not any(all(point[name] in values for name, values in rule.items()) for rule in rules)

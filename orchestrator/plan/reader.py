@@ -5,11 +5,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from orchestrator.errors import InputError, suggest
-from orchestrator.plan.matrix import Axis, Matrix
+from orchestrator.plan.matrix import MAX_CELLS, Axis, Matrix
 from orchestrator.plan.references import NAME, Variables, references
 from orchestrator.plan.syntax import MAX_DEPTH, Place, PlanNode, parse, scalar, scalar_node
+from orchestrator.plan.validation import validate
+from orchestrator.task.base import Params
 from orchestrator.task.files import File, locate, origin
 from orchestrator.task.registry import ROOT, Registry, Source
 
@@ -46,7 +51,8 @@ def apply_override(root: PlanNode, option: str) -> tuple[PlanNode, str]:
             raise value.place.error(
                 "", f"'{name}' is a step; name one of its parameters, as in {name}.PARAMETER=VALUE."
             )
-        if path[0] not in ("resources", "params"):
+        is_own = (given := current.child("params")) and given.child(path[0])
+        if path[0] not in ("resources", "params") and (is_own or path[0] not in ("partial", "timeout", "priority")):
             path.insert(0, "params")
     elif section == "matrix" and isinstance(current.value, dict):
         axis, names = Axis.read(name, current), list(current.value)
@@ -60,8 +66,18 @@ def apply_override(root: PlanNode, option: str) -> tuple[PlanNode, str]:
 
 MAX_BYTES = 1 << 20
 SHIPPED = ROOT / "plans"
-SECTIONS = ("name", "vars", "matrix", "exclude", "include", "steps")
-STEP_KEYS = ("task", "params", "resources", "gather")
+SECTIONS = ("name", "vars", "matrix", "exclude", "sample", "include", "steps")
+STEP_KEYS = ("task", "params", "resources", "gather", "partial", "timeout", "priority")
+
+
+class Sample(Params):
+    """A random part of the matrix."""
+
+    count: Annotated[int, Field(ge=1, le=MAX_CELLS)]
+    """Combinations. Raising it keeps the earlier ones."""
+    seed: int = 0
+    over: list[str] = []
+    """The axes to draw from, by default all. Each draw is crossed with the others."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +91,7 @@ class Plan:
     matrix: Matrix
     steps: dict[str, PlanNode]
     registry: Registry
-    partial: bool
+    is_narrowed: bool
     """Whether overrides or `--where` have changed the axes, so that a job may lack some of its usual cells."""
 
 
@@ -120,6 +136,10 @@ def read_plan(path: Path, overrides: Sequence[str] = (), where: Sequence[str] = 
     overridden |= {name for name, node in axes.items() if variables.is_overridden(node)}
     for rule in variables.fill(_section(root, "exclude"), "exclude").items():
         matrix.exclude(rule, overridden)
+    if (node := variables.fill(_section(root, "sample"), "sample")).value is not None:
+        sample = validate(Sample, node, "sample")
+        over = [matrix.axis(name, node, "sample.over").name for name in sample.over or matrix.axes]
+        matrix.sample(sample.count, sample.seed, over)
     _select(matrix, where)
     if not matrix.points([]):
         raise _section(root, "exclude").place.error("exclude", "no combination of axis values is left; exclude fewer.")

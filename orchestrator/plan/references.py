@@ -1,11 +1,14 @@
 """`$name` references in a plan's values, and the variables that they can name."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
-from orchestrator.errors import suggest
-from orchestrator.plan.syntax import MAX_DEPTH, MAX_VALUES, PlanNode
+from orchestrator.errors import InputError, suggest
+from orchestrator.plan.syntax import MAX_DEPTH, MAX_VALUES, PlanNode, scalar, scalar_node
 from orchestrator.tables import as_text
 from orchestrator.task.files import Text
 
@@ -13,6 +16,7 @@ NAME = r"[^\W\d][\w-]*"
 _PATH = rf"{NAME}(?:\.[\w-]+)*"
 _WHOLE = re.compile(rf"\$({_PATH})|\$\{{({_PATH})\}}")
 _INSIDE = re.compile(rf"\$\$|\$\{{({_PATH})\}}")
+_CALL = re.compile(r"\$(range|logspace)\((.*)\)")
 MAX_TEXT = 1 << 20
 
 
@@ -46,7 +50,9 @@ def references(node: PlanNode, field: str) -> Iterator[Reference]:
         for name, child in node.value.items() if isinstance(node.value, dict) else enumerate(node.value):
             yield from references(child, f"{field}.{name}")
     elif isinstance(node.value, str):
-        if whole := _WHOLE.fullmatch(node.value):
+        if call := _CALL.fullmatch(node.value):
+            yield from (each for argument in _arguments(call, node) for each in references(argument, field))
+        elif whole := _WHOLE.fullmatch(node.value):
             yield Reference(whole[1] or whole[2], node, field, in_text=False)
         else:
             yield from (Reference(path, node, field, in_text=True) for path in _INSIDE.findall(node.value) if path)
@@ -63,13 +69,45 @@ def substitute(node: PlanNode, field: str, look_up: Callable[[Reference], PlanNo
         return PlanNode([substitute(child, f"{field}.{i}", look_up) for i, child in enumerate(node.value)], node.place)
     if not isinstance(node.value, str) or "$" not in node.value:
         return node
-    if whole := _WHOLE.fullmatch(node.value):
+    if call := _CALL.fullmatch(node.value):
+        numbers = [substitute(argument, field, look_up).value for argument in _arguments(call, node)]
+        try:
+            values = (_range if call[1] == "range" else _logspace)(numbers)
+        except InputError as error:
+            raise node.place.error(field, str(error)) from None
+        result = PlanNode([PlanNode(value, node.place) for value in values], node.place)
+    elif whole := _WHOLE.fullmatch(node.value):
         result = look_up(Reference(whole[1] or whole[2], node, field, in_text=False))
     else:
         result = _fill(node, field, look_up)
     for path, patch in node.patches:
         result = result.with_value(path, substitute(patch, field, look_up))
     return PlanNode(result.value, result.place, key=node.place)
+
+
+def _arguments(call: re.Match[str], node: PlanNode) -> list[PlanNode]:
+    return [scalar_node(scalar(text.strip()), node.place) for text in call[2].split(",")]
+
+
+def _range(numbers: list[Any]) -> list[Any]:
+    if len(numbers) not in (2, 3) or any(type(each) not in (int, float) for each in numbers) or numbers[2:] == [0]:
+        raise InputError("expected $range(START, END) or $range(START, END, STEP), with numbers.")
+    start, end, step = (Decimal(str(each)) for each in [*numbers, 1][:3])  # So that 0.1 + 0.2 is 0.3.
+    if not 0 < (count := math.ceil((end - start) / step)) <= MAX_VALUES:
+        raise InputError(f"this gives {max(count, 0):,} values, as its end is left out; change it.")
+    kind = int if all(isinstance(each, int) for each in numbers) else float
+    return [kind(start + step * number) for number in range(count)]
+
+
+def _logspace(numbers: list[Any]) -> list[Any]:
+    fits = len(numbers) == 3 and all(type(each) in (int, float) and each > 0 for each in numbers)
+    if not (fits and isinstance(numbers[2], int) and 2 <= numbers[2] <= MAX_VALUES):
+        raise InputError("expected $logspace(FIRST, LAST, COUNT), with both ends above 0 and a count of at least 2.")
+    first, last, count = numbers
+    between = [first * (last / first) ** (number / (count - 1)) for number in range(1, count - 1)]
+    if isinstance(first, int) and isinstance(last, int):
+        return list(dict.fromkeys([first, *map(round, between), last]))
+    return list(dict.fromkeys([float(first), *(float(f"{each:.3g}") for each in between), float(last)]))
 
 
 def within_limits(node: PlanNode, field: str) -> PlanNode:

@@ -1,8 +1,12 @@
 """Expands each step into cells over the axes that it reads, and merges cells with equal keys into jobs."""
 
 import graphlib
-from collections.abc import Callable, Iterable, Mapping
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import (
@@ -24,7 +28,7 @@ from orchestrator.plan.syntax import PlanNode
 from orchestrator.plan.validation import place_error, validate
 from orchestrator.tables import as_text
 from orchestrator.task.base import BaseTask, Params
-from orchestrator.task.inputs import Gathered, Input, inputs_of
+from orchestrator.task.inputs import Gathered, Input, Missing, cells_of, gathers, inputs_of, missing_from
 from orchestrator.task.keys import FORMER_DEFAULTS, Identity
 
 
@@ -62,11 +66,55 @@ class Resources(Params):
         return amount
 
 
+def _seconds(value: Any) -> float:
+    parts = re.fullmatch(r"(?:([\d.]+)d)? ?(?:([\d.]+)h)? ?(?:([\d.]+)m(?:in)?)? ?(?:([\d.]+)s)?", str(value))
+    with suppress(ValueError):
+        if parts and (
+            seconds := sum(float(n or 0) * unit for n, unit in zip(parts.groups(), (86400, 3600, 60, 1), strict=True))
+        ):
+            return seconds
+    raise InputError("expected a time with its unit, such as 90s, 30m, 2h or 1h30m.")
+
+
+class Options(Params):
+    """A step's other keys. Like its resources, they are no part of a job's key."""
+
+    partial: bool = False
+    """Go on without the gathered cells that have failed, and name them."""
+    timeout: Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)] | None = None
+    """End a job that has run this long in one launch, such as 2h. Its checkpoints stay."""
+    priority: int = 0
+    """Higher ones start first, and so do the jobs that they need."""
+
+
+_NO_OPTIONS = Options.model_construct()
+
+
+class Outcomes:
+    """What a workspace knows that decides a plan's jobs. By itself: that nothing has run."""
+
+    all_partial = False
+
+    def has_former_defaults(self, key: str) -> bool:
+        """Whether this job was run under the defaults of an earlier release."""
+        return False
+
+    def failures(self, jobs: Mapping[str, "Job"]) -> Mapping[str, str]:
+        """Of the jobs so far, those that are given up, or that follow one that is; and why."""
+        return {}
+
+    def choice(self, key: str, jobs: Mapping[str, "Job"]) -> str | None:
+        """The key that a job chose, once it is done."""
+        return None
+
+
 @dataclass(frozen=True)
 class Cell:
     step: str
     axes: dict[str, Any]
     key: str
+    missing: Missing = ()
+    choices: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -80,6 +128,9 @@ class Job:
     identity: Identity
     inputs: list[str]
     resources: Resources
+    options: Options
+    choices: tuple[str, ...]
+    """The choices that it follows from. It can run only once they are made."""
     written: PlanNode
     """Its first cell's step as the plan wrote it, with `$names` filled in; for the places of errors."""
     cells: list[Cell] = field(default_factory=list)
@@ -101,10 +152,30 @@ class Study:
     """By key. Every job comes after its inputs."""
     former_defaults: dict[str, dict[str, Any]]
     """For the steps that keep defaults of an earlier release, those values."""
+    all_partial: bool
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether what becomes of some jobs decides which others there are."""
+        return self.all_partial or any(job.options.partial or job.task.candidates() for job in self.jobs.values())
+
+    @cached_property
+    def last_steps(self) -> list[str]:
+        """Those that no other reads."""
+        read = {key for job in self.jobs.values() for key in job.inputs}
+        return [step for step, cells in self.steps.items() if all(cell.key not in read for cell in cells)]
 
     @property
     def cells(self) -> list[Cell]:
         return [cell for cells in self.steps.values() for cell in cells]
+
+    def ends_of(self, key: str) -> list[str]:
+        """The last steps that a job leads to."""
+        return [step for step, keys in self._leading_to.items() if key in keys]
+
+    @cached_property
+    def _leading_to(self) -> dict[str, set[str]]:
+        return {step: self.with_inputs(own := self.keys_of([step])) - own for step in self.last_steps}
 
     def cells_of(self, step: str) -> list[Cell]:
         if step not in self.steps:
@@ -116,10 +187,11 @@ class Study:
 
     def with_inputs(self, keys: Iterable[str]) -> set[str]:
         """These jobs and all that they need."""
-        needed = set(keys)
-        for job in reversed(self.jobs.values()):
-            if job.key in needed:
-                needed.update(job.inputs)
+        needed, frontier = set[str](), list(keys)
+        while frontier:
+            if (key := frontier.pop()) not in needed:
+                needed.add(key)
+                frontier += [*self.jobs[key].inputs, *self.jobs[key].choices]
         return needed
 
 
@@ -133,13 +205,12 @@ class _Step:
         return tuple(point[axis] for axis in self.axes)
 
 
-def expand(plan: Plan, has_former_defaults: Callable[[str], bool] = lambda _: False) -> Study:
-    """`has_former_defaults` tells by its key whether a job was run under the defaults of an earlier release."""
-    expansion = _Expansion(plan, has_former_defaults)
+def expand(plan: Plan, outcomes: Outcomes | None = None) -> Study:
+    expansion = _Expansion(plan, outcomes := outcomes or Outcomes())
     for name in _in_order(plan):
         expansion.add(name)
     cells = {name: expansion.steps[name].cells for name in plan.steps}
-    return Study(plan, cells, expansion.jobs, expansion.former_defaults)
+    return Study(plan, cells, expansion.jobs, expansion.former_defaults, outcomes.all_partial)
 
 
 def _changed(params: Any, values: Mapping[str, Any]) -> Any:
@@ -191,9 +262,9 @@ def _in_order(plan: Plan) -> list[str]:
 
 
 class _Expansion:
-    def __init__(self, plan: Plan, has_former_defaults: Callable[[str], bool]) -> None:
+    def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
         self._plan = plan
-        self._has_former_defaults = has_former_defaults
+        self._outcomes = outcomes
         self.former_defaults: dict[str, dict[str, Any]] = {}
         self._matrix = plan.matrix
         self._cells = 0
@@ -227,10 +298,40 @@ class _Expansion:
         jobs = [self._job(node, field, points, gathered) for points in groups.values()]
         for index, made in zip(groups, self._as_run_before(name, jobs), strict=True):
             job = self.jobs.setdefault(made.key, made)
-            cell = Cell(name, self._matrix.labels(dict(zip(step.axes, index, strict=True))), job.key)
+            cell = Cell(
+                name,
+                self._matrix.labels(dict(zip(step.axes, index, strict=True))),
+                job.key,
+                missing_from(made.task),
+                made.choices,
+            )
             job.cells.append(cell)
             step.cells.append(cell)
-            step.results[index] = Input(job.key, job.task)
+            step.results[index] = self._standing_for(job, cell)
+
+    def _standing_for(self, job: Job, cell: Cell) -> Input:
+        """A job's own result, or the one that it chose. Until it has, later steps are checked with a candidate."""
+        if not (candidates := job.task.candidates()):
+            return Input(job.key, job.task, missing=cell.missing, choices=cell.choices)
+        chosen = self._outcomes.choice(job.key, self.jobs)
+        found = [(each.key, each.params) for each in candidates if each.key == chosen]
+        key, task = found[0] if found else (job.key, candidates[0].params)
+        return Input(key, task, missing=cell.missing, choices=(*cell.choices, job.key))
+
+    def _without_failed(self, value: Any) -> Any:
+        """Parameters whose gathered cells are only those that have not failed, as long as any is left."""
+        if isinstance(value, Gathered):
+            failures = self._outcomes.failures(self.jobs)
+            left = tuple(cell for cell in value if cell.key not in failures)
+            omitted = {self.jobs[cell.key].name: failures[cell.key] for cell in value if cell.key in failures}
+            return Gathered(left, tuple(omitted.items())) if left and omitted else value
+        if isinstance(value, Params):
+            changed = {name: new for name, old in value if (new := self._without_failed(old)) is not old}
+            return value.model_copy(update=changed) if changed else value
+        if isinstance(value, list) and any(isinstance(each, Gathered | Params) for each in value):
+            items = list(map(self._without_failed, value))
+            return items if any(map(operator.is_not, items, value)) else value
+        return value
 
     def _gathered(self, node: PlanNode | None, inherited: set[str], field: str) -> set[str]:
         if node is None:
@@ -259,8 +360,17 @@ class _Expansion:
             _names(self._plan),
         )
         resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
-        identity = Identity.of(task)
-        return Job(identity.key, task, identity, inputs_of(task), resources, written)
+        given = {name: child for name in Options.model_fields if (child := written.child(name))}
+        options = validate(Options, PlanNode(given, node.place), field) if given else _NO_OPTIONS
+        if options.partial and not gathers(task):
+            raise given["partial"].place.error(f"{field}.partial", "this is for steps that gather cells; remove it.")
+        if options.partial or self._outcomes.all_partial:
+            task = self._without_failed(task)
+        identity, choices = (
+            Identity.of(task),
+            tuple(dict.fromkeys(key for cell in cells_of(task) for key in cell.choices)),
+        )
+        return Job(identity.key, task, identity, inputs_of(task), resources, options, choices, written)
 
     def _as_run_before(self, step: str, jobs: list[Job]) -> list[Job]:
         """If one cell was run under former defaults, all keep them, so that new cells compare with the old."""
@@ -270,7 +380,7 @@ class _Expansion:
                 identity = Identity.of(task := _changed(job.task, values))
                 identity.assumptions[FORMER_DEFAULTS] = "yes"
                 former[job], kept = replace(job, key=identity.key, task=task, identity=identity), kept | values
-        if not any(self._has_former_defaults(job.key) for job in former.values()):
+        if not any(self._outcomes.has_former_defaults(job.key) for job in former.values()):
             return jobs
         self.former_defaults[step] = kept
         return [former.get(job, job) for job in jobs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -84,6 +84,10 @@ class Params(BaseModel):
         given = {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
         return _default_files(cls) | given
 
+    def inapplicable(self) -> Collection[str]:
+        """The fields that have no effect, given the others. MLflow does not list them."""
+        return ()
+
 
 @dataclass(frozen=True)
 class TaskInfo:
@@ -129,6 +133,10 @@ class BaseTask(Params):
         The files of an input can be read only if it `is_done`.
         """
 
+    def candidates(self) -> Sequence[Any]:
+        """For a task that chooses: the `Input`s, one of which it names to `context.choose`."""
+        return ()
+
     def node_checks(self) -> list[Callable[[], None]]:
         """Functions that raise `InputError` where a machine lacks what the job needs. Each node calls them first."""
         return []
@@ -164,6 +172,14 @@ class TrainingTask(BaseTask):
     @abstractmethod
     def run(self, context: Context) -> None:
         """Train, going on from `context.checkpoint` if there is one. Rank 0 saves."""
+
+    def history_so_far(self, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """What `results` shows of an unfinished job, given a row of metrics for each step."""
+        return logged
+
+    def served_model(self) -> tuple[str, str] | None:
+        """For MLflow: the module whose `_load_pyfunc` loads the model, and the result's folder that it takes."""
+        return None
 
 
 class ShardedTask(BaseTask):

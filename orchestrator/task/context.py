@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+STALL_SECONDS = 300.0
+CHOICE = "choice.json"
+SYSTEM = "system/"
+"""Begins the names of metrics that the worker logs, by seconds and not by steps."""
+
+
 class Point(NamedTuple):
     value: float
     time: float
@@ -73,6 +79,11 @@ class JobFolder:
         return self.root / "stop"
 
     @property
+    def started(self) -> Path:
+        """There once a worker has begun, since the attempt was last resumed."""
+        return self.scratch / "started"
+
+    @property
     def replaced(self) -> Path:
         """Its manifest, once a newer result has taken its place."""
         return self.root / "replaced.json"
@@ -114,6 +125,15 @@ class JobFolder:
                     break
         return found
 
+    def seconds_stalled(self) -> float | None:
+        """How long it has shown no sign of work, if that is far longer than it ever did before."""
+        with suppress(OSError, ValueError):
+            signs = [path.stat().st_mtime for path in (self.started, self.log, self.progress) if path.exists()]
+            quiet, progress = time.time() - max(signs), Progress.of(self)
+            usual = max(STALL_SECONDS, 5 * progress.longest_gap) if progress else 3 * STALL_SECONDS
+            return quiet if self.started.exists() and quiet > usual else None
+        return None
+
     def latest_checkpoint(self) -> Path | None:
         # A checkpoint gets its number by a rename, so one that has a number was written whole.
         return max(self.checkpoints.glob("[0-9]*"), default=None)
@@ -140,7 +160,7 @@ class JobFolder:
                 record = json.loads(line)
                 step, time = int(record["step"]), float(record["time"])
                 if record.get("rewind"):
-                    points = {at: point for at, point in points.items() if at[1] <= step}
+                    points = {at: point for at, point in points.items() if at[1] <= step or at[0].startswith(SYSTEM)}
                 points |= {(name, step): Point(float(value), time) for name, value in record["values"].items()}
         return points, offset + len(whole)
 
@@ -151,6 +171,8 @@ class Progress:
     total: int
     unit: str
     seconds_left: float | None = None
+    longest_gap: float = 0.0
+    """In seconds, between two reports."""
 
     @classmethod
     def of(cls, folder: JobFolder) -> Self | None:
@@ -158,7 +180,8 @@ class Progress:
         try:
             written = read_json(folder.progress)
             left = written.get("seconds_left")
-            return cls(int(written["done"]), int(written["total"]), str(written["unit"]), left and float(left))
+            counts = int(written["done"]), int(written["total"]), str(written["unit"])
+            return cls(*counts, left and float(left), float(written.get("longest_gap", 0)))
         except (OSError, AttributeError, LookupError, TypeError, ValueError):
             return None
 
@@ -173,6 +196,7 @@ class ProgressWriter:
         self._folder = folder
         self._last: Progress | None = None
         self._since: tuple[float, int] | None = None
+        self._written = time.monotonic()
 
     def write(self, done: int, total: int, unit: str) -> None:
         now, left = time.monotonic(), None
@@ -181,7 +205,8 @@ class ProgressWriter:
         else:
             began, before = self._since = self._since or (now, done)
             left = (now - began) * max(0, total - done) / (done - before) if done > before else None
-        self._last = Progress(done, total, unit, left)
+        gap, self._written = max(now - self._written, self._last.longest_gap if self._last else 0), now
+        self._last = Progress(done, total, unit, left, gap)
         with suppress(OSError):
             write_json(self._folder.progress, asdict(self._last), durable=False)
 
@@ -220,6 +245,7 @@ class Context:
         watch: FileWatch | None = None,
         models: ModelCache | None = None,
         owns_process: bool = False,
+        provenance: Mapping[str, Any] | None = None,
     ) -> None:
         self._job = JobFolder(root)
         self._watch = watch or FileWatch()
@@ -231,6 +257,8 @@ class Context:
         self.models = models or ModelCache()
         self.owns_process = owns_process
         """True in a launch's worker, where a task may change process-wide settings; false under `run_task`."""
+        self.provenance = provenance or {}
+        """In a plain task that takes `Gathered` cells: how they were made, for a page to show."""
         self.rank = rank
         self.workers = workers
 
@@ -254,6 +282,12 @@ class Context:
     def log(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
         """Record metrics, which appear in MLflow while the job runs."""
         self._record(step, values={name: float(value) for name, value in metrics.items() if value is not None})
+        if not all(name.startswith(SYSTEM) for name in metrics):
+            self._job.log.touch()  # A sign of work.
+
+    def choose(self, key: str) -> None:
+        """For a task with `candidates`: later steps get the one with this key in the task's place."""
+        write_json(self.folder / CHOICE, key)
 
     def rewind(self, step: int) -> dict[tuple[str, int], float]:
         """Take back the metrics after this step, on resuming from it. Returns their values by name and step."""

@@ -49,6 +49,10 @@ class Origin:
     """Where the files that travelled with the launch are now, by their paths at the origin."""
     submitting: bool = False
     """An absolute path that does not exist here may well exist on the cluster."""
+    known: Mapping[Path, str] = field(default_factory=dict)
+    """For commands that only look: the digests that files had when the plan was run, in case they are gone."""
+    launcher: Mapping[str, Any] | None = None
+    """For a submitted launch: the command and the git commit at its origin."""
 
 
 _origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
@@ -177,6 +181,8 @@ class File:
         try:
             if origin().submitting and Path(text).is_absolute() and not path.exists():
                 return cls(path, f"on the cluster at {path}", "")
+            if not path.exists() and path in origin().known:
+                return cls(path, origin().known[path], "")
             if not path.exists():
                 near = did_you_mean(path.name, (each.name for each in path.parent.glob("*")))
                 hint = near or "a relative path in a plan starts at the plan's folder."
@@ -187,6 +193,11 @@ class File:
             return cls(path, digest_of(path), stamp)
         except OSError as error:
             raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
+
+    @staticmethod
+    def is_there(text: str | Path) -> bool:
+        """Also true of a file that is gone, for a command that needs only its digest."""
+        return locate(text).exists() or locate(text) in origin().known
 
     @property
     def ending(self) -> str:

@@ -15,14 +15,15 @@ from pydantic_core import core_schema
 from orchestrator.errors import InputError
 from orchestrator.tables import read_table, stack
 from orchestrator.task.base import BaseTask
+from orchestrator.task.context import JobFolder
 from orchestrator.task.files import File
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from orchestrator.task.base import BaseTask
 
-
+Missing = tuple[tuple[str, str], ...]
+"""Cells by name, each with why it failed."""
 _REFERENCE = core_schema.str_schema(pattern=r"^\$")
 
 
@@ -38,6 +39,10 @@ class Input:
     label: str | None = None
     """Where several steps are gathered: the label of its step."""
     location: Path | None = None
+    missing: Missing = ()
+    """The failed cells that it, or a step before it, went on without."""
+    choices: tuple[str, ...] = ()
+    """The keys of the jobs that chose it, or something that it was made from."""
 
     @property
     def is_done(self) -> bool:
@@ -53,6 +58,13 @@ class Input:
 
     def table(self, name: str) -> pa.Table:
         return read_table(self.folder, name)
+
+    def metrics(self) -> dict[str, dict[int, float]]:
+        """What it logged, by name and step."""
+        found: dict[str, dict[int, float]] = {}
+        for (name, step), point in sorted(JobFolder(self.folder.parent).read_metrics()[0].items()):
+            found.setdefault(name, {})[step] = point.value
+        return found
 
     @classmethod
     def _validate(cls, value: Any) -> Input:
@@ -72,6 +84,13 @@ class Gathered:
     """The cells of one step, or of several given as `{label: $step}`, in the plan's order."""
 
     inputs: tuple[Input, ...]
+    omitted: Missing = ()
+    """Under `partial`, those of its own cells that failed."""
+
+    @property
+    def missing(self) -> Missing:
+        """With those that the steps before it went on without."""
+        return tuple(dict.fromkeys([*self.omitted, *(each for cell in self for each in cell.missing)]))
 
     def __iter__(self) -> Iterator[Input]:
         return iter(self.inputs)
@@ -153,6 +172,15 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def cells_of(task: BaseTask) -> Iterator[Input]:
     for _, value in leaves(task):
         yield from value if isinstance(value, Gathered) else [value] if isinstance(value, Input) else []
+
+
+def gathers(task: BaseTask) -> bool:
+    return any(isinstance(value, Gathered) for _, value in leaves(task))
+
+
+def missing_from(task: BaseTask) -> Missing:
+    found = (each for _, value in leaves(task) if isinstance(value, Input | Gathered) for each in value.missing)
+    return tuple(dict.fromkeys(found))
 
 
 def inputs_of(task: BaseTask) -> list[str]:

@@ -94,7 +94,8 @@ class _Encoder:
             cells = [[cell.key, cell.label, dict(cell.axes)] for cell in value]
             order = digest([[cell.key, cell.label, list(cell.axes.items())] for cell in value])
             cells.sort(key=lambda cell: json.dumps(cell, sort_keys=True))
-            return {"$jobs": cells} | ({} if self._is_usual(f"order of {digest(cells)}", order) else {"$order": order})
+            encoded: dict[str, Any] = {"$jobs": cells, **({"$missing": sorted(value.missing)} if value.missing else {})}
+            return encoded | ({} if self._is_usual(f"order of {digest(cells)}", order) else {"$order": order})
         if isinstance(value, File):
             usual = self._is_usual(f"ending of {value.digest[:24]}", value.ending)
             return {"$file": value.digest} | ({} if usual else {"$ending": value.ending})

@@ -1,7 +1,7 @@
-"""What a job's MLflow run should hold, and bringing an experiment's runs in line with that."""
+"""Brings the runs of one MLflow experiment in line with what the workspace holds."""
 
+import json
 import math
-import re
 import shutil
 import sys
 import tempfile
@@ -10,120 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from pydantic_core import to_jsonable_python
-
-from orchestrator.plan.study import Job
-from orchestrator.tables import as_text, write_csv
-from orchestrator.task.context import JobFolder
-from orchestrator.task.files import File
-from orchestrator.task.inputs import Gathered, Input, leaves
-from orchestrator.task.keys import digest
+from orchestrator.tables import write_csv
 from orchestrator.tracking.store import Receipt, Store
-from orchestrator.workspace.jobs import Attempt, Manifest
-from orchestrator.workspace.status import JobStatus
+from orchestrator.tracking.view import RunView, safe_key
+from orchestrator.workspace.provenance import launch_of
 
 if TYPE_CHECKING:
     from mlflow.entities import Metric, Run
-
-
-STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED", "interrupted": "KILLED"}
-WEIGHTS = (".safetensors", ".bin", ".pt")
-LONGEST_KEY, LONGEST_VALUE = 240, 5000
-
-
-def safe_key(name: str) -> str:
-    """A name as MLflow allows it. Where that changes it, a short hash keeps distinct names apart."""
-    parts = re.sub(r"[^\w\-./ ]", "_", name).split("/")
-    safe = "/".join(part if part.strip(".") else "_" for part in parts)[:LONGEST_KEY]
-    safe = re.sub(r"^\.\.", "_", safe)
-    return safe if safe == name else f"{safe}-{digest(name)[:4]}"
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, File):
-        return f"{value.path.name} (sha256 {value.digest[:12]})"
-    if isinstance(value, Input):
-        return f"job {value.key}"
-    if isinstance(value, Gathered):
-        return f"{len(value)} jobs"
-    return as_text(to_jsonable_python(value, fallback=str))[:LONGEST_VALUE]
-
-
-@dataclass(frozen=True)
-class RunView:
-    job: Job
-    status: str
-    attempt: Attempt
-    folder: JobFolder
-    result: Manifest | None
-    partial: bool
-
-    @classmethod
-    def of(cls, job: Job, status: JobStatus, *, partial: bool) -> Self | None:
-        """None for a job that has not begun."""
-        result = status.result if status.state == "done" else None
-        attempt = result.attempt if result else status.attempt
-        return (
-            cls(job, STATUS[status.state], attempt, status.store.folder(attempt), result, partial) if attempt else None
-        )
-
-    def labels(self) -> dict[str, str]:
-        """The step and the axis values. Where cells share the job, all of theirs."""
-        values: dict[str, set[str]] = {}
-        for cell in self.job.cells:
-            for name, value in [("step", cell.step), *((f"axis.{axis}", value) for axis, value in cell.axes.items())]:
-                values.setdefault(name, set()).add(as_text(value))
-        return {name: ", ".join(sorted(each))[:LONGEST_VALUE] for name, each in values.items()}
-
-    @property
-    def identity(self) -> str:
-        return f"{self.attempt.origin}/{digest(self.labels())}"
-
-    def accepts(self, identity: str) -> bool:
-        """Params cannot be changed in MLflow, so a run that is not accepted is written anew.
-
-        A launch that sees only some of a job's cells leaves the labels as they are.
-        """
-        return identity.startswith(f"{self.attempt.origin}/") if self.partial else identity == self.identity
-
-    @property
-    def name(self) -> str:
-        labels = self.labels()
-        step = labels.pop("step")
-        return " ".join([step, *(f"{name.removeprefix('axis.')}={value}" for name, value in labels.items())])[
-            :LONGEST_KEY
-        ]
-
-    def params(self) -> dict[str, str]:
-        """Axis values go by their axis's name, and so displace a parameter of that name unless the two agree."""
-        params = {name: _shown(value) for name, value in leaves(self.job.task) if value is not None}
-        labels = {name.removeprefix("axis."): value for name, value in self.labels().items() if name != "step"}
-        for name, value in labels.items():
-            if params.get(name, value) != value:
-                params[f"param.{name}"] = params[name]
-        return {safe_key(name): value for name, value in (params | labels).items()}
-
-    def tags(self) -> dict[str, str]:
-        tags = {"step": self.labels()["step"], "task": self.job.task.__task__.name}
-        tags["orchestrator.error"] = self.attempt.failure.message[:LONGEST_VALUE] if self.attempt.failure else ""
-        if self.result:
-            hardware = (
-                f"{place['host']} ({place.get('gpu') or str(place['threads']) + ' threads'})"
-                for place in self.result.hardware
-            )
-            tags["orchestrator.hardware"] = ", ".join(dict.fromkeys(hardware))[:LONGEST_VALUE]
-            tags["orchestrator.libraries"] = ", ".join(
-                f"{name} {version}" for name, version in self.result.libraries.items()
-            )
-        return {name: value.encode(errors="backslashreplace").decode() for name, value in tags.items() if value}
-
-    def artifacts(self) -> list[Path]:
-        """The result's loose files and figures. Other folders hold weights and tokens, which stay in the workspace."""
-        names = self.result.files if self.result else []
-        paths = (self.folder.output / name for name in names if "/" not in name or name.startswith("figures/"))
-        return [path for path in paths if path.is_file() and path.name.isprintable() and path.suffix not in WEIGHTS]
 
 
 KEY, IDENTITY, WORKSPACE, ERROR = (f"orchestrator.{name}" for name in ("key", "identity", "workspace", "error"))
@@ -219,9 +115,10 @@ class Experiment:
         with self._store.turn(self._lock):
             receipt = Receipt.read(self._receipts / key)
             run = self._current(view, receipt)
-            if run.status != view.status or run.status == "RUNNING" or run.incomplete or not run.described:
+            is_behind = run.status != view.status or run.status == "RUNNING" or run.incomplete or not run.described
+            if is_behind or (receipt and view.has_moved(receipt)):
                 self._write(run, view)
-            written = Receipt(run=run.id, identity=run.identity, status=run.status)
+            written = Receipt(run=run.id, identity=run.identity, status=run.status, workspace=str(view.root))
             if Receipt.read(self._receipts / key) != written:
                 written.write(self._receipts / key, durable=False)
 
@@ -252,10 +149,12 @@ class Experiment:
     def _write(self, run: _Known, view: RunView) -> None:
         from mlflow.entities import Param, RunTag
 
-        ended = view.status != "RUNNING"
+        ended, launch = view.status != "RUNNING", launch_of(self._workspace, view.attempt.provenance)
         metrics, offset = self._new_metrics(run, view)
         params = [] if run.described else [Param(*pair) for pair in view.params().items()]
-        tags = [RunTag(*pair) for pair in view.tags().items()] if ended or not run.described else []
+        tags = (
+            [RunTag(*pair) for pair in view.tags(launch, self._address).items()] if ended or not run.described else []
+        )
         if metrics or params or tags:
             self._client.log_batch(run.id, metrics, params, tags)
         run.described, run.offset = True, offset
@@ -264,7 +163,7 @@ class Experiment:
         run.failed_before = view.status == "FAILED"
         if ended:
             try:
-                self._log_files(run, view)
+                self._log_files(run, view, launch)
             except Exception:
                 self._end_incomplete(run, view.status)
                 raise
@@ -277,6 +176,11 @@ class Experiment:
         elif run.status != "RUNNING":
             self._client.update_run(run.id, status="RUNNING")
         run.status = view.status
+
+    def _address(self, tag: str, value: str) -> str:
+        """A search, which still finds a run that is written later, or anew."""
+        search = quote(f"tags.`{tag}` = '{value}'", safe="")
+        return f"#/experiments/{self.id}/runs?workflowType=machine_learning&searchFilter={search}"
 
     def _logged(self, run: _Known) -> dict[tuple[str, int], list[str]]:
         if run.logged is None:
@@ -311,7 +215,7 @@ class Experiment:
                 metrics.append(Metric(key, value, int(when * 1000), step))
         return metrics, offset
 
-    def _log_files(self, run: _Known, view: RunView) -> None:
+    def _log_files(self, run: _Known, view: RunView, launch: dict[str, Any]) -> None:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             if view.folder.log.exists() and view.folder.log.stat().st_size:
@@ -323,6 +227,10 @@ class Experiment:
                 link.symlink_to(path)
                 if path.suffix == ".parquet":
                     _write_preview(path, link.with_suffix(".preview.csv"))
+            for name, content in view.notes(launch).items():
+                if not (folder / name).exists():  # A task's own file of that name comes first.
+                    (folder / name).parent.mkdir(exist_ok=True)
+                    (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
             if any(folder.iterdir()):
                 self._client.log_artifacts(run.id, temporary)
 

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Job, Study
-from orchestrator.tracking.experiment import Experiment, RunView
+from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.store import Receipt, Store, without_password
-from orchestrator.workspace.status import JobStatus
+from orchestrator.tracking.view import RunView
+from orchestrator.workspace.jobs import Manifest
+from orchestrator.workspace.status import JobStatus, status_of
 
 LIVE_SECONDS = 3.0
 RETRY_SECONDS = 10.0
@@ -20,21 +21,26 @@ def unpublished(study: Study, statuses: dict[str, JobStatus], store: Store) -> l
     receipts, missing = store.receipts(study.plan.name), store.is_missing()
     jobs = []
     for key, job in study.jobs.items():
-        if view := RunView.of(job, statuses[key], partial=study.plan.partial):
+        if view := RunView.of(job, statuses[key], study):
             receipt = None if missing else Receipt.read(receipts / key)
-            if receipt is None or receipt.status != view.status or not view.accepts(receipt.identity):
+            if (
+                receipt is None
+                or receipt.status != view.status
+                or not view.accepts(receipt.identity)
+                or view.has_moved(receipt)
+            ):
                 jobs.append(job)
     return jobs
 
 
 class Publisher:
-    def __init__(self, store: Store, plan: Plan, look: Callable[[Job], JobStatus]) -> None:
-        """`look` gives a job's present status."""
+    def __init__(self, store: Store, study: Study, results: Mapping[str, Manifest]) -> None:
+        """`results` are those of the jobs that are done, and may grow."""
         self.problem: str | None = None
         """Why the last try failed, if it did."""
         self._store = store
-        self._plan = plan
-        self._look = look
+        self._study = study
+        self._results = results
         self._experiment: Experiment | None = None
         self._due: dict[Job, None] = {}
         self._live: set[Job] = set()
@@ -81,7 +87,7 @@ class Publisher:
         problem, refreshed = None, time.monotonic()
         while True:
             try:
-                self._experiment = self._experiment or Experiment(self._store, self._plan.name)
+                self._experiment = self._experiment or Experiment(self._store, self._study.plan.name)
                 if (job := self._next()) is None:
                     break
                 self._publish(self._experiment, job)
@@ -107,7 +113,7 @@ class Publisher:
 
     def _publish(self, experiment: Experiment, job: Job) -> None:
         self._live.discard(job)
-        if view := RunView.of(job, self._look(job), partial=self._plan.partial):
+        if view := RunView.of(job, status_of(self._store.workspace, job, self._results), self._study, self._results):
             experiment.publish(view)
             if view.status == "RUNNING":
                 self._live.add(job)

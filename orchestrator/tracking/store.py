@@ -19,7 +19,7 @@ from urllib.parse import quote
 from orchestrator.errors import InputError, JobError
 from orchestrator.storage import read_json, refresh, staged_file, write_json
 from orchestrator.task.keys import digest
-from orchestrator.workspace.jobs import Record
+from orchestrator.workspace.jobs import Name, Record
 from orchestrator.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ class Receipt(Record):
     run: str
     identity: str
     status: str
+    workspace: Name | None = None
+    """Where that was, since a training's run says where its weights are."""
 
 
 def without_password(text: str) -> str:

@@ -8,6 +8,8 @@ import platform
 import re
 import shutil
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -15,17 +17,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from orchestrator.errors import InputError, JobError, Stopped
-from orchestrator.storage import checksums_of, flush
+from orchestrator.storage import checksums_of, flush, share_equal_weights
 from orchestrator.task.base import ShardedTask, Task, TrainingTask
-from orchestrator.task.context import Context, JobFolder, ModelCache
+from orchestrator.task.context import SYSTEM, Context, JobFolder, ModelCache
 from orchestrator.task.files import FileTouched, FileWatch
-from orchestrator.task.inputs import Input, files_of, unpack
+from orchestrator.task.inputs import Input, files_of, gathers, missing_from, unpack
 from orchestrator.task.keys import digest, fingerprint
 from orchestrator.task.registry import claim_packages, load_source, version_of
 from orchestrator.worker.shards import Shard, cut_shards, finish_shards, run_shard
 from orchestrator.worker.work import Done, Environment, Interrupted, Lost, Outcome, Work, problem_with_node
 from orchestrator.workspace.jobs import DISK_FULL, Failure
+
+USAGE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -85,9 +91,33 @@ def _hardware(work: Work, placement: Placement) -> dict[str, Any]:
     return found
 
 
+@contextmanager
+def _logging_usage(work: Work, placement: Placement, context: Context) -> Iterator[None]:
+    """Log this process's memory and its GPU's, whenever the attempt's age is a multiple of the interval."""
+    ended = threading.Event()
+
+    def sample() -> None:
+        while not ended.wait(USAGE_SECONDS - (time.time() - work.started) % USAGE_SECONDS):
+            with suppress(Exception):  # No failure to measure may stop the work.
+                usage = {"memory_megabytes": psutil.Process().memory_info().rss / 1e6}
+                if placement.gpu is not None and (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+                    usage["gpu_memory_megabytes"] = torch.cuda.memory_reserved(placement.gpu) / 1e6
+                    with suppress(ImportError):  # It needs NVML's bindings.
+                        usage["gpu_utilization_percentage"] = torch.cuda.utilization(placement.gpu)
+                context.log({SYSTEM + name: value for name, value in usage.items()}, round(time.time() - work.started))
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
 def failure_of(error: Exception) -> Failure:
     if isinstance(error, InputError | JobError):
-        return Failure(message=str(error), bad_input=isinstance(error, InputError))
+        return Failure(
+            message=str(error), bad_input=isinstance(error, InputError), repeats=getattr(error, "repeats", False)
+        )
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         return DISK_FULL
     return Failure(message=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:500]}")
@@ -133,6 +163,8 @@ def perform(
     try:
         with _logging_to(work.folder.log):
             try:
+                with suppress(FileExistsError, FileNotFoundError):
+                    work.folder.started.touch(exist_ok=False)
                 _load_code(work.environment)
                 watch = FileWatch(files_of(task := unpack(work.task)))
                 context = Context(
@@ -143,15 +175,20 @@ def perform(
                     watch=watch,
                     models=models,
                     owns_process=True,
+                    provenance=work.provenance,
                 )
                 try:
-                    value = action(task, context, watch)
+                    with _logging_usage(work, placement, context):
+                        value = action(task, context, watch)
                 finally:
                     watch.require_untouched()  # If not, that also explains any error.
                 checksums = {}
                 if last and placement.rank == 0:
-                    flush(work.folder.output)
-                    checksums = checksums_of(work.folder.output)
+                    if missing := missing_from(task) if gathers(task) else ():
+                        context.save("missing", [{"cell": name, "why": why} for name, why in missing])
+                    flush(output := work.folder.output)
+                    checksums = checksums_of(output)
+                    share_equal_weights(output, checksums, work.environment.workspace_lock.parents[1] / "weights")
             except Exception as error:
                 with suppress(OSError):
                     print(

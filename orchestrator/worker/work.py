@@ -15,9 +15,6 @@ from orchestrator.task.context import JobFolder
 from orchestrator.task.registry import Source
 from orchestrator.workspace.jobs import Failure
 
-STARTED = "started"
-"""The file in its scratch folder by which a training shows that its workers are up."""
-
 
 @dataclass(frozen=True)
 class Environment:
@@ -37,6 +34,9 @@ class Work:
     """Left packed until the worker has loaded the plan's own files, whose classes it may hold."""
     folder: JobFolder
     threads: int
+    started: float = 0.0
+    """When its attempt began."""
+    provenance: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

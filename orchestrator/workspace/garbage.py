@@ -9,11 +9,11 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, JobError
 from orchestrator.plan.reader import read_plan
-from orchestrator.plan.study import expand
 from orchestrator.storage import STAGING, files_under
 from orchestrator.task.context import JobFolder
-from orchestrator.task.files import Origin, coming_from, digest_of, remembering
+from orchestrator.task.files import Origin, coming_from, digest_of
 from orchestrator.workspace.jobs import Attempt, JobStore, Manifest
+from orchestrator.workspace.status import any_failure, open_study
 from orchestrator.workspace.workspace import LaunchRecord, Workspace
 
 
@@ -101,8 +101,19 @@ def needs_of(launch: LaunchRecord, workspace: Workspace) -> tuple[set[str], str 
     if launch.workspace not in (None, str(workspace.root)):
         return launch.keys, "the workspace has moved since"
     try:
-        with coming_from(Origin(Path(launch.folder or Path.cwd()))), remembering(workspace.memo()):
-            study = expand(read_plan(Path(launch.path), launch.overrides, launch.where), workspace.has_former_defaults)
+        with coming_from(Origin(Path(launch.folder or Path.cwd()))):
+            plan = read_plan(Path(launch.path), launch.overrides, launch.where)
+            study = open_study(plan, workspace, launch.partial, any_failure).study
     except (InputError, JobError) as error:
         return launch.keys, str(error).removesuffix(".")
     return {*study.jobs, *(cell.key for cell in launch.cells)}, None
+
+
+def optimizer_states(workspace: Workspace, keys: Collection[str]) -> Iterator[tuple[JobStore, Manifest, list[str]]]:
+    """Those of finished jobs, but for any that an unfinished one has begun from."""
+    attempts = (workspace.job(key).unfinished() for key in stored_keys(workspace))
+    in_use = {key for attempt in attempts if attempt for key in attempt.inputs}
+    for store in map(workspace.job, sorted({*keys} - in_use)):
+        manifest = store.manifest()
+        if manifest and (names := [name for name in manifest.files if Path(name).name == "optimizer.safetensors"]):
+            yield store, manifest, names

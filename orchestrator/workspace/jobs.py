@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,12 @@ class Record(BaseModel):
 class Failure(Record):
     message: Name
     bad_input: bool = False
+    repeats: bool = False
+    timeout: float | None = None
+
+    def is_final(self, timeout: float | None) -> bool:
+        """Whether another try under this timeout would only end alike."""
+        return self.repeats or bool(self.timeout and timeout and timeout <= self.timeout)
 
 
 DISK_FULL = Failure(message="the disk is full; free some space (see `orchestrator gc`) and run again.")
@@ -71,6 +77,8 @@ class Attempt(Record):
     assumptions: dict[str, str] = {}
     """What the job's key leaves out. With other answers, the same key would stand for another job."""
     forced: bool = False
+    provenance: str | None = None
+    """The id of the record of the launch that last worked on it."""
     started: float
     resumed: float
     failure: Failure | None = None
@@ -92,6 +100,8 @@ class Manifest(Record):
     """Results of releases before 0.3 have none."""
     edition: str = Field(default_factory=lambda data: data["attempt"].id if "attempt" in data else "")
     """What later jobs know the result by. It stays if a job is redone with an equal result, unless by force."""
+    dropped: list[Name] = []
+    """The files that `gc` deleted on request. The result stands without them."""
     finished: float
     resources: dict[str, Any]
     hardware: list[dict[str, Any]]
@@ -187,6 +197,7 @@ class JobStore:
         forced: bool = False,
         afresh: bool = False,
         keep_output: bool = False,
+        provenance: str | None = None,
     ) -> tuple[Attempt, list[str]]:
         """Resume the unfinished attempt if it read the same inputs, or else start anew.
 
@@ -220,6 +231,7 @@ class JobStore:
             forced=old.forced if old else forced,
             started=old.started if old else now,
             resumed=now,
+            provenance=provenance,
         )
         self.root.mkdir(parents=True, exist_ok=True)
         attempt.write(self.root / "attempt.json", durable=old is not None)
@@ -228,6 +240,7 @@ class JobStore:
             self.folder(old).root.rename(folder.root)
             _tidy(folder, keep_output=keep_output)
         folder.output.mkdir(parents=True, exist_ok=True)
+        folder.scratch.mkdir(exist_ok=True)
         return attempt, notes
 
     def _discard(self, attempt: Attempt) -> None:
@@ -249,13 +262,21 @@ class JobStore:
         return digest([contents, attempt.inputs, attempt.origin if attempt.forced else None])
 
     def _equals(self, old: Manifest, attempt: Attempt, checksums: Mapping[str, Checksum]) -> bool:
-        if set(old.files) != checksums.keys():
+        if {*old.files, *old.dropped} != checksums.keys():
             return False
         if old.checksums:
             return all(old.checksums.get(name, each).sha256 == each.sha256 for name, each in checksums.items())
         before, now = self.folder(old.attempt).output, self.folder(attempt).output
         left = [name for name in old.files if is_intact(before / name, None)]
         return bool(left) and all(hold_the_same(before / name, now / name) for name in left)
+
+    def drop(self, manifest: Manifest, names: Collection[str]) -> None:
+        files = [name for name in manifest.files if name not in names]
+        manifest.model_copy(update={"files": files, "dropped": [*manifest.dropped, *names]}).write(
+            self.root / "manifest.json"
+        )
+        for name in names:
+            (self.folder(manifest.attempt).output / name).unlink(missing_ok=True)
 
     def commit(self, manifest: Manifest) -> None:
         """The result that this replaces stays until `gc`, since another launch may be reading it."""

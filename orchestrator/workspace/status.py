@@ -1,21 +1,26 @@
 """The status of a study's jobs in a workspace: which are done, why the others are not, and how long they will take."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
-from orchestrator.plan.reader import find_plan, read_plan
-from orchestrator.plan.study import Cell, Job, Study, expand
+from orchestrator.plan.reader import Plan, find_plan, read_plan
+from orchestrator.plan.study import Cell, Job, Outcomes, Study, expand
+from orchestrator.storage import SHARED_BYTES, files_under, read_json
 from orchestrator.tables import as_text
 from orchestrator.task.base import BaseTask
-from orchestrator.task.context import JobFolder, Progress
-from orchestrator.task.files import remembering
+from orchestrator.task.context import CHOICE, JobFolder, Progress
+from orchestrator.task.files import coming_from, origin, remembering
 from orchestrator.task.inputs import located
-from orchestrator.workspace.jobs import Attempt, Depth, JobStore, Manifest
+from orchestrator.task.keys import FORMER_DEFAULTS
+from orchestrator.workspace.jobs import Attempt, Depth, Failure, JobStore, Manifest
 from orchestrator.workspace.workspace import Workspace
 
 State = Literal["done", "pending", "running", "interrupted", "failed"]
@@ -89,21 +94,60 @@ def survey(study: Study, workspace: Workspace, depth: Depth = "quick") -> dict[s
     return statuses
 
 
-def missing(study: Study, statuses: dict[str, JobStatus], wanted: set[str], forced: set[str]) -> list[str]:
-    """The wanted jobs that have to run, inputs first."""
-    todo: dict[str, None] = {}
-    for key, job in study.jobs.items():
-        if key in wanted and (key in forced or not statuses[key].result or any(each in todo for each in job.inputs)):
-            todo[key] = None
-    return list(todo)
+class Known(Outcomes):
+    """The outcomes in a workspace, surveyed as far as a plan's expansion asks."""
+
+    def __init__(self, workspace: Workspace, all_partial: bool, gives_up: "GivesUp") -> None:
+        self.all_partial, self._workspace, self._gives_up = all_partial, workspace, gives_up
+        self._results: dict[str, Manifest] = {}
+        self._failures: dict[str, str] = {}
+        self._surveyed = 0
+
+    def has_former_defaults(self, key: str) -> bool:
+        attempt = self._workspace.job(key).last_attempt()
+        return attempt is not None and (not attempt.assumptions or FORMER_DEFAULTS in attempt.assumptions)
+
+    def failures(self, jobs: Mapping[str, Job]) -> Mapping[str, str]:
+        for key, job in islice(jobs.items(), self._surveyed, None) if self._surveyed < len(jobs) else ():
+            status = status_of(self._workspace, job, self._results)
+            if status.result:
+                self._results[key] = status.result
+            elif cause := next((each for each in job.inputs if each in self._failures), None):
+                own = self._failures[cause]
+                self._failures[key] = own if own.startswith("it needs ") else f"it needs {jobs[cause].name}: {own}"
+            elif failure := self._gives_up(job, status):
+                self._failures[key] = failure.message
+        self._surveyed = len(jobs)
+        return self._failures
+
+    def choice(self, key: str, jobs: Mapping[str, Job]) -> str | None:
+        self.failures(jobs)
+        if (result := self._results.get(key)) is None:
+            return None
+        chosen: str | None = read_json(self._workspace.job(key).folder(result.attempt).output / CHOICE, str)
+        return chosen
+
+
+GivesUp = Callable[[Job, JobStatus], Failure | None]
+"""Gives a job's failure, if that is not going to be tried again."""
+
+
+def any_failure(job: Job, status: JobStatus) -> Failure | None:
+    return status.attempt.failure if status.attempt and status.state == "failed" else None
+
+
+def final_failure(job: Job, status: JobStatus) -> Failure | None:
+    failure = any_failure(job, status)
+    return failure if failure and failure.is_final(job.options.timeout) else None
 
 
 @dataclass(frozen=True)
 class OpenStudy:
+    """A plan expanded against a workspace, which remembers the answers that its keys depend on."""
+
     study: Study
     workspace: Workspace
     memo: dict[str, str]
-
     depth: Depth = "quick"
 
     @cached_property
@@ -112,15 +156,22 @@ class OpenStudy:
         return survey(self.study, self.workspace, self.depth)
 
 
-def load(
-    plan: str, workspace: Path, overrides: Sequence[str] = (), where: Sequence[str] = (), depth: Depth = "quick"
-) -> OpenStudy:
-    opened = Workspace(workspace)
-    memo = opened.memo()
-    with remembering(memo):
-        return OpenStudy(
-            expand(read_plan(find_plan(plan), overrides, where), opened.has_former_defaults), opened, memo, depth
-        )
+def open_study(plan: Plan, workspace: Workspace, partial: bool, gives_up: GivesUp, depth: Depth = "quick") -> OpenStudy:
+    with remembering(memo := workspace.memo()):
+        return OpenStudy(expand(plan, Known(workspace, partial, gives_up)), workspace, memo, depth)
+
+
+def load(plan: str, workspace: Path, overrides: Sequence[str] = (), where: Sequence[str] = ()) -> OpenStudy:
+    """For looking: the study as its last launch left it, even if its input files are no longer there."""
+    opened, read = Workspace(workspace), read_plan(find_plan(plan), overrides, where)
+    launches = opened.launches_of(read)
+    known = {
+        Path(os.path.normpath(read.path.parent / name)): each
+        for launch in launches[::-1]
+        for name, each in launch.files.items()
+    }
+    with coming_from(replace(origin(), known=known)):
+        return open_study(read, opened, bool(launches) and launches[0].partial, any_failure)
 
 
 class Reasons:
@@ -132,15 +183,23 @@ class Reasons:
     def of(self, cell: Cell) -> str:
         status = self._statuses[cell.key]
         if status.attempt is None:
-            return "" if status.result else self._why_pending(cell)
+            return (
+                f"without {'; '.join(name for name, _ in cell.missing)}" * bool(cell.missing)
+                if status.result
+                else self._why_pending(cell)
+            )
         folder = status.store.folder(status.attempt)
         if status.state == "running":
-            return str(Progress.of(folder) or "starting")
+            stalled = folder.seconds_stalled()
+            return str(Progress.of(folder) or "starting") + (
+                f"; no progress for {stalled / 60:.0f} min" if stalled else ""
+            )
         if status.result:
             ended = "failed" if status.attempt.failure else "was interrupted"
             return f"a forced rerun {ended}; the earlier result stands"
         if status.attempt.failure:
-            return status.attempt.failure.message
+            is_final = final_failure(self._study.jobs[cell.key], status)
+            return status.attempt.failure.message + " Only `run --retry` tries it again." * bool(is_final)
         # The progress is written only now and then, so it may lag behind what was saved.
         where = f"last seen at {progress}; " if (progress := Progress.of(folder)) else ""
         return where + (f"resumes from {saved}" if (saved := folder.saved()) else "nothing was saved")
@@ -148,6 +207,8 @@ class Reasons:
     def _why_pending(self, cell: Cell) -> str:
         job = self._study.jobs[cell.key]
         status = self._statuses[cell.key]
+        if choice := next((key for key in job.choices if not self._statuses[key].result), None):
+            return f"waits for the choice of {self._study.jobs[choice].name}"
         if status.problem:
             return status.problem
         if own := status.store.manifest():
@@ -164,10 +225,8 @@ class Reasons:
     @cached_property
     def _earlier_keys(self) -> dict[str, list[str]]:
         """The keys that each cell had in launches of this plan: those with the same overrides first, then by age."""
-        plan = self._study.plan
-        launches = [launch for launch in self._workspace.launches().values() if launch.name == plan.name]
         keys: dict[str, list[str]] = {}
-        for launch in sorted(launches, key=lambda launch: tuple(launch.overrides) != plan.overrides):
+        for launch in self._workspace.launches_of(self._study.plan):
             for cell in launch.cells:
                 keys.setdefault(_spot(cell.step, cell.axes), []).append(cell.key)
         return keys
@@ -237,3 +296,20 @@ def remaining(study: Study, statuses: dict[str, JobStatus]) -> Remaining:
         else:
             left.seconds += whole * (1 - progress.done / progress.total if progress and progress.total else 1)
     return left
+
+
+def size_of(status: JobStatus, counted: set[tuple[int, int]]) -> int:
+    """The bytes of a job's result, or of its unfinished work, less those of files that were `counted` before."""
+    if status.result and status.result.checksums:
+        sizes = {name: status.result.checksums[name].size for name in status.result.files}
+        output = status.store.folder(status.result.attempt).output
+        small = sum(size for size in sizes.values() if size < SHARED_BYTES)
+        files = [output / name for name, size in sizes.items() if size >= SHARED_BYTES]
+    else:
+        small, files = 0, files_under(status.folder.root) if status.folder else []
+    for file in files:
+        with suppress(OSError):
+            if (inode := ((found := file.lstat()).st_dev, found.st_ino)) not in counted:
+                counted.add(inode)
+                small += found.st_size
+    return small

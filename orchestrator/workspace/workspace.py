@@ -1,5 +1,6 @@
 """A workspace's folders, its format, and what it remembers between launches."""
 
+import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,8 @@ from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Study
 from orchestrator.storage import locked, read_json, staged_file, staged_folder, write_json
 from orchestrator.task.files import File, copy_input, digest_of, origin
-from orchestrator.task.keys import FORMER_DEFAULTS, digest
+from orchestrator.task.inputs import files_of
+from orchestrator.task.keys import digest
 from orchestrator.workspace.jobs import FORMAT, JobStore, Name, Record
 
 
@@ -39,6 +41,9 @@ class LaunchRecord(Record):
     """Where the paths in its overrides start."""
     workspace: Name | None = None
     """Where the workspace was then."""
+    partial: bool = False
+    files: dict[Name, str] = {}
+    """The digests of its input files, by their absolute paths and by those from the plan's folder."""
     forced_steps: list[str] = []
     forcing: dict[str, str | None] = {}
     """Until they and all that follows are redone: for each forced key, the attempt that it is to replace."""
@@ -101,11 +106,6 @@ class Workspace:
     def job(self, key: str) -> JobStore:
         return JobStore(self._jobs / key, self._locks / key)
 
-    def has_former_defaults(self, key: str) -> bool:
-        """Whether a release before 0.3 began this job, or a later one under the defaults of that time."""
-        attempt = self.job(key).last_attempt()
-        return attempt is not None and (not attempt.assumptions or FORMER_DEFAULTS in attempt.assumptions)
-
     def freeze(self, file: File) -> File:
         """A copy of an input that every node can read, and that later edits do not reach."""
         copy = self.files / file.digest / file.path.name
@@ -137,6 +137,7 @@ class Workspace:
         self, study: Study, forced_steps: Sequence[str] = (), forcing: Mapping[str, str | None] | None = None
     ) -> None:
         plan, last = study.plan, self.last_launch(study.plan)
+        originals = {copy: path for path, copy in origin().copies.items()}
         launch = LaunchRecord(
             name=plan.name,
             path=str(plan.path),
@@ -148,10 +149,25 @@ class Workspace:
             earlier=sorted(key for key in last.keys - study.jobs.keys() if (self._jobs / key).exists()) if last else [],
             folder=str(origin().folder),
             workspace=str(self.root),
+            partial=study.all_partial,
+            files={
+                name: file.digest
+                for job in study.jobs.values()
+                for file in files_of(job.task)
+                for path in [originals.get(file.path, file.path)]
+                for name in (str(path), os.path.relpath(path, plan.path.parent))
+            },
             forced_steps=list(forced_steps),
             forcing=dict(forcing or {}),
         )
         launch.write(self._launch_file(plan))
+
+    def launches_of(self, plan: Plan) -> list[LaunchRecord]:
+        """Those with its name, wherever its file was then: first those with its overrides, then by age."""
+        found = [launch for launch in self.launches().values() if launch.name == plan.name]
+        return sorted(
+            found, key=lambda launch: (tuple(launch.overrides), tuple(launch.where)) != (plan.overrides, plan.where)
+        )
 
     def last_launch(self, plan: Plan) -> LaunchRecord | None:
         return LaunchRecord.read(self._launch_file(plan))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tasks.analysis.declarations import FigureChoice
-from tasks.analysis.rows import Row, describe, grouped, levels, matches, varying
+from tasks.analysis.rows import Row, describe, go_together, grouped, levels, matches, varying
 
 MOST_PANELS = 16
 
@@ -46,11 +46,19 @@ def charts_of(
     """`columns` tell the table's rows apart. Those of them that are `axes` may be lacking, as in a baseline."""
     is_map = choice.kind == "heatmap" or choice.y in columns
     sides = [choice.x, *([str(choice.y)] if is_map else [])]
+    named = [*sides, *filter(None, [choice.color]), *choice.panel]
+    order = [*named, *columns]
+    columns = [
+        name
+        for name in columns
+        if name in (*named, "label") or not any(go_together(table, name, each) for each in order[: order.index(name)])
+    ]
     kept = [row for row in table if row.get(value) is not None and selects(row, choice.where, axes)]
     rows = [row for row in kept if all(row.get(name) is not None for name in sides)]
     baselines = [row for row in kept if any(row.get(name) is None for name in sides)]
     if not rows:
-        return [Chart(choice, [], value, label, f"Not drawn: no row has a {choice.x} and {describe(choice.where)}.")]
+        wanted = " and ".join(filter(None, [f"a {choice.x}", describe(choice.where)]))
+        return [Chart(choice, [], value, label, f"Not drawn: no row of the {choice.table} has {wanted}.")]
     color = None if is_map else choice.color
     free = [name for name in varying(rows, columns) if name not in (*sides, color, *choice.panel)]
     if not (is_map or color) and free:

@@ -9,7 +9,7 @@ import numpy as np
 
 from orchestrator import InputError, as_text, suggest
 from tasks.analysis.declarations import Contrast, Measure
-from tasks.analysis.rows import Row, grouped, levels, matches, same
+from tasks.analysis.rows import Row, go_together, grouped, levels, matches, same
 from tasks.analysis.statistics import Estimate, estimate, holm
 
 
@@ -71,21 +71,21 @@ class Comparison:
         """Of its `low` and `high` in the summary."""
         return f"{measure.column}_" if self._prefixed else ""
 
-    def covered(self, found: Estimate | None) -> str | None:
-        """What an interval covers, in words."""
-        if found is None or found.error() is None:
-            return None
+    def covered(self, found: Estimate) -> str:
+        """What its interval covers, in words."""
         clusters, replicates = found.covers()
         return "over " + " and ".join([self._unit] * clusters + self.over * replicates)
 
     def summary(self) -> list[Row]:
         rows = []
         for group in self.groups:
-            row = dict(group.levels)
+            row, interval = dict(group.levels), None
             for measure in self.measures:
                 names = (measure.column, f"{self.prefix(measure)}low", f"{self.prefix(measure)}high")
                 row |= dict(zip(names, _bounds(group.estimates.get(measure.column), measure), strict=True))
-            row |= {"n": group.rows, "interval": next(filter(None, map(self.covered, group.estimates.values())), None)}
+                if interval is None and row[names[1]] is not None:
+                    interval = self.covered(group.estimates[measure.column])
+            row |= {"n": group.rows, "interval": interval}
             rows.append(row | ({"replicates": group.replicates} if self.over else {}))
         return rows
 
@@ -94,7 +94,7 @@ class Comparison:
 
         A cell that lacks an axis, as a baseline may, agrees with every value of it.
         """
-        rest = [name for name in self.by if name not in (*one, *other)]
+        rest = [name for name in self.by if name not in self._with([*one, *other])]
         candidates = [group for group in self.groups if _has(group, other)]
         for group in (group for group in self.groups if _has(group, one) and not _has(group, other)):
             yield (
@@ -106,6 +106,11 @@ class Comparison:
                 ],
             )
 
+    def _with(self, names: Sequence[str]) -> list[str]:
+        """These, and the columns that vary one to one with one of them."""
+        groups = [group.levels for group in self.groups]
+        return [name for name in self.by if any(name == each or go_together(groups, name, each) for each in names)]
+
     def difference(self, one: Group, other: Group, measure: Measure) -> Row | None:
         if not all(measure.column in side.estimates for side in (one, other)):
             return None
@@ -113,15 +118,17 @@ class Comparison:
         low, high = found.interval()
         return {"difference": found.value, "low": low, "high": high, "p": found.p_value()} | {
             "paired": found.is_paired(),
-            "interval": self.covered(found),
+            "interval": None if low is None else self.covered(found),
         }
 
-    def contrasts(self, wanted: Sequence[Contrast]) -> list[Row]:
+    def contrasts(self, wanted: Sequence[Contrast], *, lenient: bool = False) -> list[Row]:
+        """With `lenient`, a contrast may lack a side, as when its cells have failed."""
         rows: list[Row] = []
         for contrast in wanted:
             known, found = levels([group.levels for group in self.groups], contrast.of), []
+            contrasted = self._with([contrast.of])
             for level in contrast.levels:
-                if not any(same(level, each) for each in known):
+                if not lenient and not any(same(level, each) for each in known):
                     raise InputError(f"`contrasts` names the {contrast.of} '{level}'; {suggest(level, known)}")
             for one, others in self.pairs(*({contrast.of: level} for level in contrast.levels)):
                 for other, measure in ((other, measure) for other in others for measure in self.measures):
@@ -133,14 +140,14 @@ class Comparison:
                             "contrast": " − ".join(map(as_text, contrast.levels)),
                             "value": "log " * measure.log + measure.column,
                         }
-                        found.append(names | within | {contrast.of: None} | difference)
-            if not found:
+                        found.append(names | within | dict.fromkeys(contrasted) | difference)
+            if not found and not lenient:
                 raise InputError(
                     f"no two groups differ in {contrast.of} alone, so there is nothing to contrast; "
                     "check `where`, or drop from `by` what goes with it."
                 )
             rows += found
-        unused = {each.of for each in wanted if all(row[each.of] is None for row in rows)}
+        unused = {name for name in self._with([each.of for each in wanted]) if all(row[name] is None for row in rows)}
         return [
             {name: cell for name, cell in row.items() if name not in unused} | {"p": p, "p_uncorrected": row["p"]}
             for row, p in zip(rows, holm([row["p"] for row in rows]), strict=True)
@@ -159,7 +166,7 @@ def _bounds(found: Estimate | None, measure: Measure) -> tuple[float | None, ...
     """The value, and its interval's two ends."""
     if found is None:
         return None, None, None
-    bounds = (found.value, *found.interval())
+    bounds = (found.value, *(found.wilson(measure.limits[1]) if measure.is_share else found.interval()))
     if measure.log:
         return tuple(None if each is None else _exp(each) for each in bounds)
     return tuple(None if each is None else min(max(each, measure.limits[0]), measure.limits[1]) for each in bounds)

@@ -1,8 +1,8 @@
 """What a report is told: its measures, contrasts, figures and published values."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -29,6 +29,22 @@ class Measure:
     definition: str = ""
     log: bool = False
     """All is computed on logarithms, so a mean is geometric."""
+    is_share: bool = False
+    """Each row has one of the two `limits`, as for right and wrong."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a task's method `layout(table)` tells a report about one of its tables."""
+
+    factors: Sequence[str] = ()
+    """The columns that are not to be pooled, unless the report is given `by`."""
+    clusters: Sequence[str] = ()
+    """The columns that together name the rows which are not independent."""
+    columns: Sequence[str] | None = None
+    """All of them, if they are known before the job has run."""
+    levels: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Those that are known then."""
 
 
 class Contrast(Params):

@@ -126,13 +126,18 @@ class Figures:
             "lw": 1.3,
         }
 
+    def _bar_style(self, chart: Chart, level: Any) -> dict[str, Any]:
+        """Hatched once the colours repeat, and never black, which is for the intervals."""
+        color, turn = self._style(chart, level)["color"], self._levels[chart.choice.color].index(level) // len(COLORS)
+        return {"facecolor": color.replace("#000000", "0.6"), "hatch": ["", "///", "...", "xx"][turn % 4], "lw": 0}
+
     def _legend(self, chart: Chart) -> tuple[list[Any], list[str]]:
         entries: list[tuple[Any, str]] = []
         if chart.choice.kind == "heatmap":
             return [], []
         for values, rows in grouped(chart.rows, [chart.choice.color]) if chart.choice.color else []:
             style = self._style(chart, level := values[str(chart.choice.color)])
-            handle = Patch(color=style["color"]) if _kind(chart) == "bar" else Line2D([], [], **style)
+            handle = Patch(**self._bar_style(chart, level)) if _kind(chart) == "bar" else Line2D([], [], **style)
             entries.append((handle, _name(chart, rows[0].get("label", "none") if level is None else level)))
         for number, name in enumerate(dict.fromkeys(_baseline_name(chart, row) for row in chart.baselines)):
             entries.append((Line2D([], [], color="0.3", lw=1, linestyle=(0, (6, 2, *[1, 2] * number))), name))
@@ -157,9 +162,11 @@ class Figures:
             apart = side * min(3.0, 12 / len(series)) * on_scale
             moved = offset_copy(axes.transData, axes.get_figure(root=True), apart, units="points")
             if kind == "bar":
-                axes.bar(at, heights, slot, color=style["color"])
+                axes.bar(at, heights, slot, **self._bar_style(chart, values[color]))
             else:
-                (line,) = axes.plot(at, heights, markevery=max(1, len(at) // MOST_MARKERS * 4), **style)
+                (line,) = axes.plot(
+                    at, heights, markevery=max(1, len(at) // MOST_MARKERS * 4 * (kind == "line")), **style
+                )
                 line.set_transform(moved)
             for place, row in zip(at, members, strict=True):
                 marks = []

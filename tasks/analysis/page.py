@@ -39,8 +39,10 @@ def _cell(value: Any) -> str:
     return number(value) if isinstance(value, float) else "" if value is None else str(value)
 
 
-def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
-    """The charts also go into a folder `figures` beside it."""
+def write_page(
+    path: Path, title: str, sections: Sequence[Section], provenance: Mapping[str, Any] | None = None
+) -> None:
+    """The charts also go into a folder `figures` beside it. `provenance` is the context's."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     from tasks.analysis.figures import Figures, numbers_of
@@ -61,4 +63,8 @@ def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
         for name in dict.fromkeys(name for row in rows for name in row)
         if any(row.get(name) is not None for row in rows)
     }
-    path.write_text(templates.get_template("page.html").render(title=title, sections=sections), encoding="utf-8")
+    path.write_text(
+        templates.get_template("page.html").render(title=title, sections=sections, made=provenance),
+        "utf-8",
+        "backslashreplace",
+    )

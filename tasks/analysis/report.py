@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -10,28 +11,33 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from orchestrator import Context, Gathered, InputError, Task, as_text, suggest
+from orchestrator import Context, Gathered, InputError, Task, as_text, missing_from, suggest
 from tasks.analysis.charts import Chart, charts_of
-from tasks.analysis.declarations import Contrast, FigureChoice, Measure, Published
+from tasks.analysis.declarations import Contrast, FigureChoice, Layout, Measure, Published
 from tasks.analysis.page import Section, number, write_page
 from tasks.analysis.rows import (
+    MOST_METRICS,
     Row,
     coordinate_names,
     describe,
+    go_together,
     grouped,
     levels,
     matches,
+    metric_name,
     require_columns,
     require_levels,
     uniform,
     varying,
+    without_missing,
 )
 from tasks.fields import Several, about
 
 if TYPE_CHECKING:
     from tasks.analysis.comparison import Comparison
 
-OWN_COLUMNS = ("low", "high", "n", "interval", "replicates", "published", "contrast", "difference", "paired")
+OWN_COLUMNS = ("low", "high", "n", "interval", "replicates", "published")
+CONTRAST_COLUMNS = ("contrast", "value", "difference", "paired", "p", "p_uncorrected")
 MOST_NOTED = 6
 
 
@@ -51,6 +57,10 @@ class BaseReport(Task):
 
     taken: ClassVar[Collection[str]] = ()
     """Its columns that no axis may be named after."""
+    published_names: ClassVar[Collection[str]] = ()
+    """What `published` may have figures for, even if this study lacks it."""
+    along: ClassVar[tuple[str, ...]] = ()
+    """What its figures can have as `x`, beside the summary's columns."""
 
     @abstractmethod
     def cells(self) -> Gathered: ...
@@ -77,13 +87,24 @@ class BaseReport(Task):
     @model_validator(mode="after")
     def _names_axes(self) -> Self:
         names = coordinate_names(self.cells())
-        if clash := next((name for name in names if name in (*OWN_COLUMNS[:6], *self.taken)), None):
+        if clash := next((name for name in names if name in self._reserved()), None):
             raise InputError(
                 f"the report has a column '{clash}' of its own; rename that axis, which reruns nothing else."
             )
         if axis := next((axis for axis in self.over if axis not in names), None):
             raise InputError(f"'{axis}' is not an axis that this step gathers; {suggest(axis, names)}", field="over")
         return self
+
+    def _reserved(self) -> list[str]:
+        return [*OWN_COLUMNS, *CONTRAST_COLUMNS * bool(self.contrasts), *self.taken]
+
+    def layouts(self, table: str | None) -> list[Layout]:
+        tasks = {cell.key: cell.params for cell in self.cells()}.values()
+        return [task.layout(table) if hasattr(task, "layout") else Layout() for task in tasks]
+
+    def known_levels(self) -> dict[str, list[Any]]:
+        """Of the columns and axes whose levels are known before the cells are."""
+        return {} if self.cells().missing else {name: levels(self.cells().coordinates(), name) for name in self.axes()}
 
     def axes(self) -> list[str]:
         """The gathered axes that are not replicates."""
@@ -92,11 +113,11 @@ class BaseReport(Task):
     def check(self) -> None:
         if (self.figures or self.published or self.contrasts) and (columns := self.known_columns()) is not None:
             self._require(columns)
-        for contrast in (each for each in self.contrasts if each.of in self.axes()):
+        known = self.known_levels() if self.contrasts else {}
+        for contrast in self.contrasts:
             with about("contrasts"):
-                require_levels(
-                    {contrast.of: contrast.levels}, {contrast.of: levels(self.cells().coordinates(), contrast.of)}
-                )
+                require_levels({contrast.of: contrast.levels}, known, "contrasts")
+                require_levels(contrast.where, known)
 
     def _require(self, columns: Sequence[str]) -> None:
         named = {
@@ -111,7 +132,7 @@ class BaseReport(Task):
         }
         for parameter, names in named.items():
             with about(parameter):
-                require_columns(names, columns, parameter)
+                require_columns(names, [*columns, *self.along * (parameter == "figures")], parameter)
         if not self.contrasts and any(each.table == "contrasts" for each in self.figures or []):
             raise InputError("a figure of contrasts needs `contrasts`; add them.", field="figures")
 
@@ -124,10 +145,14 @@ class BaseReport(Task):
     def run(self, context: Context) -> None:
         comparison = self.compare(context)
         self._require(self.columns_of(comparison))
-        summary, contrasts = self.summary(comparison), comparison.contrasts(self.contrasts)
+        summary, contrasts = (
+            self.summary(comparison),
+            comparison.contrasts(self.contrasts, lenient=bool(self.cells().missing)),
+        )
         context.save("summary", uniform(summary))
         headline = self.headline(comparison, summary)
-        context.save("headline", uniform(headline), f"{self.title}. {self._legend(comparison, summary)}")
+        what = " and ".join(each.label for each in comparison.measures)
+        context.save("headline", uniform(headline), f"{self.title}: {what}. {self._legend(comparison, summary)}")
         same = {name: summary[0][name] for name in comparison.by if name not in varying(summary, [name])}
         text = f"{self._legend(comparison, summary)} {f'Throughout: {describe(same)}.' * bool(describe(same))}"
         if unused := sum(not any(matches(row, each.where) for row in summary) for each in self.published):
@@ -135,7 +160,12 @@ class BaseReport(Task):
         terms = {each.label: each.definition for each in comparison.measures if each.definition} | self.terms(
             comparison
         )
-        sections = [*self.opening(comparison), Section("Results", text, headline, terms=terms)]
+        lacking = dict(missing_from(self))
+        gaps = [Section("Missing cells", "These failed, and all on this page is without them.", terms=lacking)] * bool(
+            lacking
+        )
+        self._log(comparison, summary, contrasts, context)
+        sections = [*self.opening(comparison), *gaps, Section("Results", text, headline, terms=terms)]
         if contrasts:
             context.save("contrasts", uniform(contrasts))
             sections.append(_contrast_section(contrasts, comparison))
@@ -145,13 +175,26 @@ class BaseReport(Task):
             sections += map(
                 Section.of, self.charts(choice, comparison, contrasts if choice.table == "contrasts" else summary)
             )
-        write_page(context.folder / "report.html", self.title, [*sections, *self.more_sections(comparison, context)])
+        sections += self.more_sections(comparison, context)
+        write_page(context.folder / "report.html", self.title, sections, context.provenance)
+
+    def _log(self, comparison: Comparison, summary: list[Row], contrasts: list[Row], context: Context) -> None:
+        varied, figures = varying(summary, comparison.by), dict[str, Any]()
+        for row in summary:
+            figures |= {metric_name(each.column, row, varied): row[each.column] for each in comparison.measures}
+        for row in contrasts:
+            figures[metric_name(f"{row['value']}/{row['contrast'].replace('−', '-')}", row, varied)] = row["difference"]
+        context.log(figures if len(figures) <= MOST_METRICS else {})
 
     def columns_of(self, comparison: Comparison) -> list[str]:
         return [*comparison.by, *(each.column for each in comparison.measures)]
 
     def summary(self, comparison: Comparison) -> list[Row]:
         rows = comparison.summary()
+        known = [*(each.column for each in comparison.measures), *map(as_text, levels(rows, "condition"))]
+        for name in (name for each in self.published if isinstance(each.value, dict) for name in each.value):
+            if name not in (*known, *self.published_names):
+                raise InputError(f"`published` has a figure for '{name}'; {suggest(name, known)}")
         for row, measure in ((row, measure) for row in rows for measure in comparison.measures if self.published):
             row[name := f"{comparison.prefix(measure)}published"] = None
             for value in (each.value for each in self.published if matches(row, each.where)):
@@ -175,7 +218,7 @@ class BaseReport(Task):
         kinds = " or ".join(filter(None, levels(summary, "interval")))
         parts = [
             f"Brackets are 95% intervals {kinds}." * bool(kinds),
-            "Where there is none, the data are too few for one." * (None in levels(summary, "interval")),
+            "Where there is none, the data are too few for one, or all alike." * (None in levels(summary, "interval")),
             f"Each figure is the mean over {' and '.join(self.over)}."
             * any(row.get("replicates", 0) > 1 for row in summary),
             "Published figures are in parentheses." * bool(self.published),
@@ -184,12 +227,15 @@ class BaseReport(Task):
 
     def usual_figures(self, comparison: Comparison, summary: list[Row]) -> list[FigureChoice]:
         varied = varying(summary, comparison.by)
+        varied = [name for at, name in enumerate(varied) if not any(go_together(summary, name, n) for n in varied[:at])]
         xs = [name for name in varied if name != "condition"] or varied
         return [FigureChoice(x=x, y=each.column) for each in comparison.measures for x in xs]
 
     def charts(self, choice: FigureChoice, comparison: Comparison, table: list[Row]) -> list[Chart]:
-        wanted = choice.value or choice.y
-        measure = next((each for each in comparison.measures if each.column == wanted), comparison.measures[0])
+        measures = {each.column: each for each in comparison.measures}
+        wanted = choice.value or (None if choice.y in (*comparison.by, *CONTRAST_COLUMNS) else choice.y)
+        require_columns(filter(None, [wanted]), measures, "figures")
+        measure = measures[wanted] if wanted else comparison.measures[0]
         if choice.table == "contrasts":
             rows = [row for row in table if row["value"].removeprefix("log ") == measure.column]
             columns, value = ["contrast", *(name for name in comparison.by if name in table[0])], "difference"
@@ -213,9 +259,9 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
     values: Several[str] = []
     """The columns to average. By default those with fractions."""
     by: Several[str] = []
-    """The columns to group by, beside the gathered axes and what contrasts and figures name."""
-    clusters: str | None = None
-    """The column whose rows are not independent, such as the subject. By default each row stands alone."""
+    """The columns to group by, beside the axes and what contrasts and figures name. By default the step's own."""
+    clusters: Several[str] = []
+    """The columns that name rows which are not independent, such as the subject. By default the step's own."""
     log: Several[str] | None = None
     """The values to average on the log scale. By default perplexities."""
 
@@ -227,6 +273,18 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
         for cell in self.results:
             if self.table and (tables := cell.params.__task__.tables) and self.table not in tables:
                 raise InputError(f"the step has no table '{self.table}'; {suggest(self.table, tables)}", field="table")
+        if columns := self.known_columns():
+            for name in ("values", "by", "clusters", "log"):
+                with about(name):
+                    require_columns(getattr(self, name) or [], columns, name)
+
+    def known_columns(self) -> list[str] | None:
+        each = [layout.columns for layout in self.layouts(self.table)]
+        axes = [name + suffix for name in coordinate_names(self.results) for suffix in ("", "_axis")]
+        return None if None in each else list(dict.fromkeys([*(name for own in each for name in own or ()), *axes]))
+
+    def known_levels(self) -> dict[str, list[Any]]:
+        return shared_levels(self.layouts(self.table)) | super().known_levels()
 
     def _table_name(self) -> str:
         first = next(iter(self.results))
@@ -243,33 +301,62 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
         if not rows:
             raise InputError(f"the table '{self._table_name()}' has no rows, so there is nothing to report.")
         axes, over = stacked_names(self.axes(), types), stacked_names(self.over, types)
-        named = [each.of for each in self.contrasts] + [
-            name
-            for each in self.figures or []
-            for name in (each.x, each.color, *each.panel, each.y if each.kind == "heatmap" else None)
-            if name and name in types
-        ]
-        marks = [name for name in ("step",) if name in types and name not in (*over, *self.values, self.clusters)]
-        by = list(dict.fromkeys([*axes, *marks, *self.by, *named]))
-        others = [name for name in types if name not in (*by, *over, self.clusters)]
+        layouts = self.layouts(self._table_name())
+        usual = [name for name in dict.fromkeys(name for each in layouts for name in each.clusters) if name in types]
+        clusters = (
+            usual if {*self.clusters} <= {*usual} and usual[-1:] == (self.clusters or usual)[-1:] else self.clusters
+        )
+        by = self._grouping(rows, types, [*over, *self.values, *self.clusters], axes, layouts)
+        others = [name for name in types if name not in (*by, *over, *clusters)]
         values = self.values or [
             name for name in others if types[name] in ("double", "float") and name not in OWN_COLUMNS
         ]
-        for parameter, names in {"by": by, "values": values, "clusters": filter(None, [self.clusters])}.items():
+        for parameter, names in {"by": by, "values": values, "clusters": clusters}.items():
             require_columns(names, types, parameter)
+        require_columns(self.log or [], values, "log")
         if not values or any(not types[name].startswith(("double", "float", "int", "uint", "bool")) for name in values):
             numeric = [name for name in others if types[name].startswith(("double", "float", "int", "bool"))]
             raise InputError(f"`values` must name columns of numbers; {suggest('', numeric)}")
-        if clash := next((name for name in (*by, *values) if name in OWN_COLUMNS), None):
+        if clash := next(
+            (name for name in (*by, *values) if name in (self._reserved() if name in by else OWN_COLUMNS)), None
+        ):
             raise InputError(f"the report has a column '{clash}' of its own; rename that column.")
+        if nested := next((name for name in by if "<" in types[name]), None):
+            raise InputError(f"the column '{nested}' holds lists or records, which cannot be grouped by; use another.")
+        rows, notes = without_missing(rows, [*axes, *over], by)
+        for note in notes:
+            context.note(note)
         logs = [name for name in values if "perplexity" in name] if self.log is None else self.log
-        measures = [Measure(name, name.replace("_", " "), log=name in logs) for name in values]
+        share: dict[str, Any] = {"limits": (0, 1), "is_share": True}
+        measures = [
+            Measure(name, name.replace("_", " "), log=name in logs, **share if types[name] == "bool" else {})
+            for name in values
+        ]
         labels = [name for name in others if name not in values and types[name].endswith(("string", "int64", "int32"))]
-        if clusters := [self.clusters] if self.clusters else _row_names(rows, [*by, *over], labels):
-            return Comparison(rows, by, measures, clusters, f"the values of {' and '.join(clusters)}", over)
-        numbered = [row | {"$row": number} for number, row in enumerate(rows)]
-        alone = len(grouped(rows, [*by, *over])) == len(rows)
-        return Comparison(numbered, by, measures, [] if alone else ["$row"], "rows", over)
+        if clusters := clusters or _row_names(rows, [*by, *over], labels):
+            return Comparison(
+                rows, by, measures, clusters, f"the values of {' and '.join(varying(rows, clusters))}", over
+            )
+        # Without names, a group's rows are taken to be the same ones in every replicate.
+        cells = grouped(rows, [*by, *over])
+        numbered = [row | {"$row": number} for _, members in cells for number, row in enumerate(members)]
+        return Comparison(numbered, by, measures, [] if len(cells) == len(rows) else [*by, "$row"], "rows", over)
+
+    def _grouping(
+        self, rows: list[Row], types: dict[str, str], other_uses: list[str], axes: list[str], layouts: list[Layout]
+    ) -> list[str]:
+        named = [name for each in self.contrasts for name in (each.of, *each.where)]
+        for each in self.figures or []:
+            is_side = (
+                each.kind == "heatmap" or each.value or self.values or types.get(str(each.y)) not in ("double", "float")
+            )
+            sides = [each.x, each.color, *each.panel, *each.where, each.y if is_side else None]
+            named += [name for name in sides if name and name in types and name not in self.values]
+        factors = [name for each in layouts for name in each.factors]
+        if not factors and "low" in types:  # Each row of such a table is a figure by itself.
+            factors = [name for name in types if types[name].endswith("string") and name != "interval"]
+        usual = [name for name in ("step", *([] if self.by else varying(rows, factors))) if name in types]
+        return list(dict.fromkeys([*axes, *(name for name in usual if name not in other_uses), *self.by, *named]))
 
     def opening(self, comparison: Comparison) -> list[Section]:
         tasks = {cell.params.__task__.name: cell.params for cell in self.results}
@@ -298,6 +385,12 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
         return logs | {"n": "the rows behind a figure, in each replicate."}
 
 
+def shared_levels(layouts: Sequence[Layout]) -> dict[str, list[Any]]:
+    """Of the columns whose levels every one of these tells."""
+    names = [name for name in layouts[0].levels if all(name in each.levels for each in layouts)]
+    return {name: list(dict.fromkeys(level for each in layouts for level in each.levels[name])) for name in names}
+
+
 def stacked_names(axes: Sequence[str], columns: Collection[str]) -> list[str]:
     """An axis that shares its name with a column of other values is renamed when tables are stacked."""
     return [f"{name}_axis" if f"{name}_axis" in columns else name for name in axes]
@@ -316,6 +409,8 @@ def figure_text(row: Row, column: str, prefix: str = "", form: Any = number) -> 
     if row[column] is None:
         return None
     low, high, published = (row.get(prefix + name) for name in ("low", "high", "published"))
+    if form is number and low is not None and high is not None and 0 < high - low < 0.1 <= abs(row[column]):
+        form = f"{{:.{min(1 - math.floor(math.log10(high - low)), 6)}f}}".format
     interval = "" if low is None or high is None else f" [{form(low)}, {form(high)}]"
     return f"{form(row[column])}{interval}" + ("" if published is None else f" ({published:g})")
 
@@ -328,7 +423,10 @@ def with_caption(chart: Chart) -> Chart:
     """Says what its marks are, and only those that it has."""
     barred = [row for row in chart.rows if row.get("low") is not None and chart.choice.kind != "heatmap"]
     kinds = " or ".join(filter(None, levels(barred, "interval")))
+    low, high = (chart.choice.kind != "heatmap" and chart.choice.y_range) or (-math.inf, math.inf)
+    beyond = sum(not min(low, high) <= row[chart.value] <= max(low, high) for row in chart.rows)
     parts = [
+        f"{beyond} of {len(chart.rows)} values lie beyond the axis's range." * bool(beyond),
         f"Vertical lines are 95% intervals {kinds}." * bool(barred),
         "Dashed horizontal lines are the cells that lack this axis."
         * bool(chart.baselines and chart.choice.kind != "heatmap"),
@@ -354,7 +452,11 @@ def _contrast_section(contrasts: list[Row], comparison: Comparison) -> Section:
     throughout = {name: contrasts[0].get(name) for name in comparison.by if name not in shown}
     held = {name: throughout[name] for name in varying([group.levels for group in comparison.groups], throughout)}
     text += f" At {describe(held)}." if describe(held) else ""
-    text += f" Brackets are 95% intervals {kinds}." if kinds else " The data are too few for intervals or tests."
+    text += (
+        f" Brackets are 95% intervals {kinds}."
+        if kinds
+        else " The data are too few or too alike for intervals and tests."
+    )
     meaning = "the chance of a difference this large if there were none"
     meaning += (
         f", corrected for these {tested} tests by Holm's method. The intervals are not corrected."

@@ -85,7 +85,10 @@ class Estimate:
         weighted = clusters + [(share * variance * n / special.chdtri(n, 0.8), n) for variance, n in replicates]
         spread = sum(variance**2 / n for variance, n in weighted)
         freedom = sum(variance for variance, _ in weighted) ** 2 / spread if spread else 1
-        return math.sqrt(sum(variance for variance, _ in clusters) + own), float(freedom)
+        error = math.sqrt(sum(variance for variance, _ in clusters) + own)
+        if error <= 1e-12 * max(1, abs(self.value)):  # Rows that are all alike say nothing of the noise.
+            return (0.0, 1.0) if self.parts and abs(self.value) <= 1e-12 else None
+        return error, float(freedom)
 
     def interval(self) -> tuple[float, float] | tuple[None, None]:
         if (error := self.error()) is None:
@@ -97,9 +100,18 @@ class Estimate:
         """Two-sided, against 0."""
         if (error := self.error()) is None:
             return None
-        if error[0] <= 1e-12 * max(1, abs(self.value)):
-            return float(abs(self.value) <= 1e-12)
-        return float(2 * special.stdtr(error[1], -abs(self.value) / error[0]))
+        return float(2 * special.stdtr(error[1], -abs(self.value) / error[0])) if error[0] else 1.0
+
+    def wilson(self, whole: float) -> tuple[float, float] | tuple[None, None]:
+        """For a share of `whole`: Wilson's interval, at the number of independent rows that has the same variance."""
+        share, error = self.value / whole, self.error()
+        if error is None and len(self.clusters) < 2:
+            return None, None
+        count = share * (1 - share) * (whole / error[0]) ** 2 if error else len(self.clusters)
+        square = float(special.stdtrit(error[1] if error else math.inf, 0.975)) ** 2
+        half = math.sqrt(square * (count * share * (1 - share) + square / 4))
+        low, high = (whole * (count * share + square / 2 + side * half) / (count + square) for side in (-1, 1))
+        return low, high
 
 
 def estimate(values: Floats, clusters: Ints, replicates: Ints, statistic: Statistic) -> Estimate:

@@ -1,5 +1,6 @@
 """The parameters of the language models that `lm.train` can build."""
 
+import json
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -11,11 +12,17 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator import FileOrFolder, InputError, Params, Unkeyed
+from orchestrator import FileOrFolder, InputError, Params, Unkeyed, fingerprint, remember
 from tasks.fields import Probability, about, check_heads, kind_alone
 from tasks.loading.hub import HubModel, config_of, find_model
 
 _GPT2_NAMES = {"layers": "n_layer", "heads": "n_head", "width": "n_embd", "context": "n_positions"}
+
+
+def _sizes_in(model: HubModel | FileOrFolder) -> str:
+    if (config := config_of(model)) is None:
+        raise InputError("its config.json cannot be read on this machine; make it available here.", field="pretrained")
+    return json.dumps({name: config.get(name) for name in ("model_type", *_GPT2_NAMES.values())})
 
 
 class Gpt2(Params):
@@ -44,10 +51,7 @@ class Gpt2(Params):
             return given
         with about("pretrained"):
             model = find_model(given["pretrained"], given.get("revision"))
-        if (config := config_of(model)) is None:
-            raise InputError(
-                "its config.json cannot be read on this machine; make it available here.", field="pretrained"
-            )
+        config = json.loads(remember(f"sizes of {fingerprint(model)}", lambda: _sizes_in(model)))
         if config.get("model_type") != "gpt2":
             raise InputError(
                 f"this is a {config.get('model_type')} model; name one with GPT-2's architecture.", field="pretrained"

@@ -91,6 +91,9 @@ class Corpus(Task, name="lm.corpus", version=1, tables=["summary"]):
             raise InputError("this is a local copy of WikiText; for text of your own, use `train`.", field="path")
         return self
 
+    def inapplicable(self) -> list[str]:
+        return [] if is_amount(self.valid) or is_amount(self.test) else ["seed"]
+
     def has(self, split: str) -> bool:
         return bool(self.source or getattr(self, split))
 

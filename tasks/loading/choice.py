@@ -18,10 +18,6 @@ from tasks.training.module import ModuleTraining
 from tasks.training.settings import Checkpoint, Sizes, Snapshot, Training, check_kept, choose
 
 if TYPE_CHECKING:
-    pass
-
-
-if TYPE_CHECKING:
     import pyarrow as pa
 
     from tasks.loading.language_model import LanguageModel
@@ -42,6 +38,9 @@ class Ablation(Params):
         if (self.kind == "silence") != bool(self.layers or self.heads):
             raise InputError("`layers` or `heads` go with `kind: silence`, which needs one of them.")
         return self
+
+    def inapplicable(self) -> list[str]:
+        return ["seed"] * (self.kind == "silence")
 
     def applied_to(self, model: LanguageModel) -> AbstractContextManager[None]:
         """Fresh weights are not among these: they are another model."""
@@ -113,6 +112,9 @@ class ModelTask(ShardedTask):
         elif self.checkpoint != "best":
             raise InputError("this is for a training's snapshots; for a hub model, use `revision`.", field="checkpoint")
         return self
+
+    def inapplicable(self) -> list[str]:
+        return [] if self._training() else ["checkpoint"]
 
     def _training(self) -> Training | None:
         maker = self.model.params if isinstance(self.model, Input) else None

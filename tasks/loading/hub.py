@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator import FileOrFolder, InputError, JobError, Params, locate, remember
+from orchestrator import File, FileOrFolder, InputError, JobError, Params, locate, remember
 from tasks.data.downloads import passing_trouble, trouble_of, with_retries
 
 DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
@@ -71,7 +71,7 @@ def find_model(given: Any, revision: str | None) -> HubModel | FileOrFolder:
         return given
     if not isinstance(given, str | Path):
         raise InputError("expected a model's name on the hub, or a folder.")
-    if isinstance(given, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", given) and not locate(given).exists():
+    if isinstance(given, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", given) and not File.is_there(given):
         commit = remember(f"commit of {given} at {revision or 'main'}", lambda: _commit(str(given), revision or "main"))
         return HubModel(name=str(given), commit=commit)
     if locate(given).exists() and not (locate(given) / "config.json").is_file():

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
@@ -67,6 +67,15 @@ class LanguageModel:
                 raise InputError(f"the span {bad} is empty or outside its text, '{text[:40]}'; correct it.")
         return self.surprisal_of_tokens(self.vocabulary.tokenize(texts, spans))
 
+    def predict(self, texts: Iterable[str]) -> list[float | None]:
+        """For MLflow: each whole text's surprisal."""
+        texts = list(texts)
+        return [bits for (bits,) in self.surprisal(texts, [[(0, len(text))] for text in texts])]
+
+    def get_raw_model(self) -> Any:
+        """For MLflow."""
+        return self.network
+
     def surprisal_of_tokens(self, texts: Sequence[TokenizedText]) -> list[list[float | None]]:
         queries = [Query(text.tokens, sorted({at for span in text.spans for at in span})) for text in texts]
         asked, most = [query for query in queries if query.wanted], self.vocabulary.context
@@ -100,3 +109,8 @@ def _load(
     if random_seed is None:
         load_weights(network, folder)
     return network, ModuleScorer if build else LstmScorer
+
+
+def _load_pyfunc(pointer: str) -> LanguageModel:
+    """`mlflow.pyfunc.load_model` calls this with the file that says where a run's weights are."""
+    return LanguageModel(Path(json.loads(Path(pointer).read_bytes())), "float32", "cpu", None, None)

@@ -67,6 +67,9 @@ class Corpus(Task, name="mt.corpus", version=1, tables=["summary", "pairs", "dro
             raise InputError(f"choose from {', '.join(TED_PAIRS)}, or give a `path` that has this pair.", field="pair")
         return self
 
+    def inapplicable(self) -> list[str]:
+        return [] if is_amount(self.valid) or is_amount(self.test) else ["seed"]
+
     def has(self, split: str) -> bool:
         return bool(self.source or getattr(self, split))
 

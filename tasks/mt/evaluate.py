@@ -120,6 +120,14 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         if "meteor" in self.metrics and isinstance(corpus, Corpus) and corpus.train:
             require_latin(target for _, _, target in corpus.read()[self.split])
 
+    def inapplicable(self) -> list[str]:
+        samples = self.training.memory.size and self.training.memory.content in ("nucleus", "random")
+        return (
+            ["length_penalty"] * (self.beam == 1)
+            + ["seed"] * (not samples)
+            + ["tokenize"] * ("bleu" not in self.metrics)
+        )
+
     def node_checks(self) -> list[Callable[[], None]]:
         return [require_wordnet] if "meteor" in self.metrics else []
 

@@ -1,7 +1,7 @@
 """A translation model as a folder, and translating text with one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -15,7 +15,7 @@ from models.translation.memory import MemoryRule
 from models.translation.network import Translator, TranslatorConfig
 from models.translation.search import Output, Search, padded, translate
 from models.weights import load_weights
-from tasks.mt.subwords import Subwords
+from tasks.mt.subwords import Subwords, encode
 from tasks.training.trainee import seed_from
 
 BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}
@@ -80,6 +80,14 @@ class TranslationModel:
             waiting = waiting[len(batch) :]
         return [outputs[index] for index in range(len(sources))]
 
+    def predict(self, texts: Iterable[str]) -> list[str]:
+        """For MLflow: greedy translations."""
+        return list(map(self.hypothesis, self.translate(encode(self.subwords.source, list(texts)), 0, Search())))
+
+    def get_raw_model(self) -> Translator:
+        """For MLflow."""
+        return self.network
+
     def hypothesis(self, output: Output) -> str:
         return " ".join(self.subwords.spell(output.target).split())
 
@@ -99,3 +107,8 @@ class TranslationModel:
             else:
                 text += self.subwords.spell(tokens)
         return " ".join(text.split())
+
+
+def _load_pyfunc(pointer: str) -> TranslationModel:
+    """`mlflow.pyfunc.load_model` calls this with the file that says where a run's weights are."""
+    return TranslationModel.load(Path(json.loads(Path(pointer).read_bytes())), "cpu", "float32")

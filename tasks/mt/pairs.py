@@ -23,8 +23,9 @@ _LANGUAGES = (
 _CODES = (
     "ar|cs|de|el|en|es|fa|fi|fr|he|hi|it|ja|ko|nl|pl|pt|ro|ru|sv|th|tr|uk|vi|zh|cmn|deu|eng|fra|jpn|kor|por|rus|spa"
 )
+_SIDES = "src|tgt|trg|source|target|input|output|original|translation|sentence|text"
 _COLUMN_NAME = re.compile(
-    rf"(text[_ ]|sentence[_ ])?({_LANGUAGES}|{_CODES}|src|tgt|trg|source|target|input|output|original|translation|[01])"
+    rf"(text[_ ]|sentence[_ ])?({_LANGUAGES}|{_CODES}|{_SIDES}|[01])"
     r"([-_]\w{2,4}|[_ ](text|sentence))?"
 )
 Pairs = list[tuple[int, str, str]]
@@ -45,17 +46,22 @@ def read_table_of_pairs(path: Path, columns: list[str] | list[int] | None) -> Pa
         if isinstance(first, list):
             return _numbered(path, [(line, list(map(str, cells))) for line, cells in records(path)], numbers)
         fields = first if isinstance(first, dict) else {}
-        keys = list(next((each for each in fields.values() if isinstance(each, dict)), fields))
+        nested = (each for each in fields.values() if isinstance(each, dict))
+        inner = next((each for each in nested if each and all(isinstance(cell, str) for cell in each.values())), None)
+        texts = [name for name, cell in fields.items() if isinstance(cell, str)]
+        keys = texts if len(texts) == 2 and not numbers else list(inner or fields)
         return _named(path, [keys[number] for number in _sides(f"{path}:{line}", len(keys), numbers)])
     return _numbered(path, read_grid(path)[0], numbers)
 
 
 def _named(path: Path, names: list[str]) -> Pairs:
     rows = ((row.line, [row.cells[column_name(name)] for name in names]) for row in read_rows(path, names))
-    return [(line, _text(source), _text(target)) for line, (source, target) in rows]
+    return [(line, _text(source, path, line), _text(target, path, line)) for line, (source, target) in rows]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, path: Path, line: int) -> str:
+    if isinstance(cell, list | dict):
+        raise InputError(f"{path}:{line}: a side of the pair is not text; write each sentence as one string.")
     return "" if cell is None else str(cell)
 
 
@@ -77,6 +83,9 @@ def _numbered(path: Path, grid: list[tuple[int, list[str]]], numbers: list[int])
         named = [at for at, cell in enumerate(cells) if _COLUMN_NAME.fullmatch(cell.lower())]
         if len(cells) == 2 and named and re.fullmatch(r"[a-z]{2,3} [a-z]{2,3}", " ".join(cells)):
             named = [0, 1]  # A known language's code, and another's.
+        has_sentences = 2 * sum(" " in row[0] for _, row in grid) >= len(grid)
+        if len(cells) == 2 and named and has_sentences and all(map(str.isalpha, cells)):
+            named = [0, 1]  # A known language's name, and another's.
         if {*numbers} <= {*named} and len(named) >= 2:
             grid, numbers = grid[top + 1 :], numbers or (named if len(named) == 2 < len(cells) else [])
     pairs = []

@@ -17,8 +17,8 @@ from tasks.analysis.charts import Chart
 from tasks.analysis.declarations import FigureChoice, Measure
 from tasks.analysis.page import Section
 from tasks.analysis.report import BaseReport, figure_text, p_text
-from tasks.analysis.rows import Row, describe, grouped, levels, uniform, varying
-from tasks.fields import Level, Several
+from tasks.analysis.rows import Row, describe, grouped, levels, require_levels, uniform, varying
+from tasks.fields import Level, Several, about
 from tasks.mt.evaluate import Evaluate
 from tasks.mt.metrics import LABELS, CorpusMetric
 
@@ -100,12 +100,19 @@ class Report(BaseReport, name="mt.report", version=1, tables=["summary", "headli
     """The page's title."""
 
     taken = (*LABELS, "metric", "difference", "p_value", "sentences", "evaluation", "writes")
+    published_names = LABELS
 
     def cells(self) -> Gathered:
         return self.evaluations
 
     def known_columns(self) -> list[str]:
-        return [*self.axes(), "step", *LABELS]
+        metrics = {name for cell in self.evaluations for name in getattr(cell.params, "metrics", ())}
+        return [*self.axes(), "step", *(name for name in LABELS if name in metrics)]
+
+    def check(self) -> None:
+        super().check()
+        with about("baseline"):
+            require_levels({axis: [level] for axis, level in self.baseline.items()}, self.known_levels(), "baseline")
 
     def columns_of(self, comparison: Comparison) -> list[str]:
         return self.known_columns()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from orchestrator import Context, Formerly, Input, InputError, Params, TrainingTask, made_by
+from orchestrator import Context, Formerly, Input, InputError, Params, made_by
 from tasks.fields import Probability, check_heads, or_its_kind
 from tasks.mt.corpus import Corpus
 from tasks.training.settings import Schedule, ScheduleKind, Training
@@ -70,8 +70,11 @@ class Memory(Params):
             raise InputError("leading slots have their places already; remove this.", field="schedule")
         return self
 
+    def inapplicable(self) -> list[str]:
+        return ["top_p"] * (self.content != "nucleus") if self.size else ["layout", "content", "top_p", "schedule"]
 
-class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history"]):
+
+class Train(Training, name="mt.train", version=1, tables=["history"]):
     """Train a translation model."""
 
     corpus: Annotated[Input, made_by("mt.corpus")]
@@ -123,6 +126,9 @@ class Train(Training, TrainingTask, name="mt.train", version=1, tables=["history
 
     def former_defaults(self) -> dict[str, Any]:
         return {} if "warmup" in self.schedule.model_fields_set else {"schedule.warmup": PAPER_WARMUP}
+
+    def served_model(self) -> tuple[str, str]:
+        return "tasks.mt.model", "weights/best"
 
     def has_same_objective(self, earlier: Self) -> bool:
         return self.memory == earlier.memory

@@ -93,6 +93,9 @@ class _Loop:
                     break
         if 0 < state.step < self._warmup / 2 and not settings.max_steps:
             self._context.note(f"It ended after {state.step} steps, early in its warm-up of {self._warmup}.")
+        if missed := [step for step in (settings.max_steps or 0, *settings.keep.steps) if step > state.step]:
+            cause = "`epochs`" if state.epoch >= settings.epochs else "`max_steps` or `patience`"
+            self._context.note(f"It ended at step {state.step} by {cause}, and never reached step {min(missed)}.")
         if not state.history:
             self._validate()
         self._keep_if_asked(last=True)
@@ -282,6 +285,7 @@ class _Loop:
             (output / "weights" / name).unlink(missing_ok=True)
             (output / "weights" / name).symlink_to(weights_at(output, step).name)
         self._context.save("history", state.history)
+        self._context.log({"best_valid_loss": state.best_loss}, state.step)
 
     def _say(self, text: str) -> None:
         if self._writes:
@@ -314,7 +318,10 @@ def _require_ahead(settings: Training, start: TrainingState) -> None:
 
 def _require_finite(value: float, name: str, step: int) -> None:
     if not math.isfinite(value):
-        raise JobError(f"the {name} became {value} at step {step}; lower `learning_rate`, or add a warm-up or `clip`.")
+        raise JobError(
+            f"the {name} became {value} at step {step}; lower `learning_rate`, or add a warm-up or `clip`.",
+            repeats=True,
+        )
 
 
 def _require_no_worse(state: TrainingState, tolerance: float = 1) -> None:
@@ -329,5 +336,6 @@ def _require_no_worse(state: TrainingState, tolerance: float = 1) -> None:
         if loss and loss - state.first_loss > most:
             raise JobError(
                 f"the training diverged: its {name} is {loss:.4g} at step {state.step}, and the loss began at "
-                f"{state.first_loss:.3g}; lower `learning_rate`, or add a warm-up or `clip`."
+                f"{state.first_loss:.3g}; lower `learning_rate`, or add a warm-up or `clip`.",
+                repeats=True,
             )

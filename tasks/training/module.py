@@ -6,14 +6,14 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator import Context, Input, InputError, TrainingTask
+from orchestrator import Context, Input, InputError
 from tasks.training.settings import Sizes, Training
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
-class ModuleTraining(Training, TrainingTask):
+class ModuleTraining(Training):
     """Write `network`, `examples` and `loss` for one device. Resuming, workers, snapshots and metrics come with it.
 
     Scoring tasks take the step as their `model` if it has a `tokenizer`, and its network maps tokens (batch, length) to

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator import Input, InputError, Params, Unkeyed, fingerprint, read_table
+from orchestrator import Input, InputError, Params, TrainingTask, Unkeyed, fingerprint, read_table
 from tasks.fields import Probability, Seed, Several, or_its_kind
 
 ScheduleKind = Literal["constant", "inverse-sqrt", "cosine", "steps"]
@@ -38,6 +38,9 @@ class Schedule(Params):
         if (self.kind == "steps") != bool(self.epochs):
             raise InputError("`epochs` goes with `kind: steps`, which needs it.")
         return self
+
+    def inapplicable(self) -> list[str]:
+        return [] if self.kind == "steps" else ["factor"]
 
     def scale(self, step: int, epochs_over: int, total_steps: int, warmup: int) -> float:
         """The share of the learning rate that a step uses. Steps count from 1."""
@@ -66,7 +69,7 @@ class Sizes(NamedTuple):
     context: int | None = None
 
 
-class Training(Params):
+class Training(TrainingTask):
     continue_from: Input | None = None
     """An earlier training. This one takes over its weights, its optimiser's state, and every parameter not given here
     except `epochs`, `max_steps` and `keep`."""
@@ -160,6 +163,10 @@ class Training(Params):
         if not (self.continue_from and (earlier := self.earlier)):
             return
         if self.continue_from.is_done:
+            if not (self.continue_from.folder / "state" / "optimizer.safetensors").exists():
+                raise InputError(
+                    "`gc` dropped its optimiser's state; redo that step with --force.", field="continue_from"
+                )
             last = self.continue_from.table("history").to_pylist()[-1]
             start, how = last["step"], "ended at"
         elif earlier.patience:
@@ -176,6 +183,14 @@ class Training(Params):
         last = read_table(result, "history").to_pylist()[-1]
         diverged = max(last.get("train_loss") or 0, last.get("valid_loss") or 0) > FORMER_LOSS_CAP / 2
         return "capped the loss of this training, which diverged" if diverged else None
+
+    def history_so_far(self, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        curve = ("loss", "learning_rate", "tokens_per_second")
+        rows = [{name: row[name] for name in row if name not in curve} for row in logged if "epoch" in row]
+        return [row | {"epoch": int(row["epoch"])} for row in rows] or logged
+
+    def inapplicable(self) -> list[str]:
+        return [] if self.weight_decay else ["optimizer"]
 
     def sizes(self) -> Sizes | None:
         """None unless it trains a language model."""

@@ -52,6 +52,9 @@ class Build(Design, Task, name="vignettes.build", version=1, tables=["vignettes"
                         )
         return self
 
+    def inapplicable(self) -> list[str]:
+        return list(Design.model_fields) if self.designs else []
+
     def _crossings(self) -> list[Design]:
         return self.designs or [self]
 

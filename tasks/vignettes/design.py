@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from orchestrator import File, InputError, Params, locate, suggest
+from orchestrator import File, InputError, Params, suggest
 from tasks.analysis.rows import Row
 from tasks.data.text import MATERIALS, lines
 from tasks.fields import AtLeastOne, Seed
@@ -80,11 +80,11 @@ def frame_of(frame: FrameName | Frame, seed: int) -> Frame:
 
 
 def _rough_tokens(text: str) -> int:
-    """Words and punctuation marks.
+    """Words, Chinese and Japanese characters, and punctuation marks.
 
     Vignettes are built before any tokenizer is known; scoring records the real count.
     """
-    return len(re.findall(r"\w+|[^\w\s]", text))
+    return len(re.findall(r"[\u3040-\u30ff\u4e00-\u9fff]|\w+|[^\w\s]", text))
 
 
 def _sentences(filler: FillerName | Filler) -> list[str]:
@@ -92,7 +92,7 @@ def _sentences(filler: FillerName | Filler) -> list[str]:
         text = " ".join(lines(MATERIALS / ("other-story.txt" if filler == "incongruent" else "story.txt")))
     else:
         text = " ".join(lines(filler.path.path)) if filler.path else filler.text or ""
-    return [sentence for sentence in re.split(r"(?<=[.!?。]) ", " ".join(text.split())) if sentence]
+    return [sentence for sentence in re.split(r"(?<=[.!?]) |(?<=[。！？]) ?", " ".join(text.split())) if sentence]
 
 
 def between(label: str, filler: FillerName | Filler, frame: Frame, length: int, seed: int) -> str:
@@ -101,13 +101,14 @@ def between(label: str, filler: FillerName | Filler, frame: Frame, length: int, 
         return frame.brief_prompt or frame.prompt
     sentences = _sentences(filler)
     totals = list(accumulate(map(_rough_tokens, sentences), initial=_rough_tokens(frame.prompt)))
-    if totals[-1] < 0.75 * length:
+    count = min(range(len(totals)), key=lambda count: abs(totals[count] - length))
+    if totals[-1] < 0.75 * length or totals[count] < 0.6 * length:
         raise InputError(
-            f"the filler '{label}' gives about {totals[-1]} tokens, not {length}; "
-            "use a longer text or a shorter length.",
+            f"whole sentences of the filler '{label}' give about {totals[count]} tokens, not {length}; "
+            "use a longer text, shorter sentences or another length.",
             field="lengths",
         )
-    chosen = sentences[: min(range(len(totals)), key=lambda count: abs(totals[count] - length))]
+    chosen = sentences[:count]
     if filler == "scrambled" or (isinstance(filler, Filler) and filler.scramble):
         generator = random.Random(f"{seed} scrambled")
         chosen = shuffled([_scramble(sentence, generator) for sentence in chosen], generator)
@@ -120,7 +121,7 @@ def _labelled(names: tuple[str, ...], *, files: bool = False) -> BeforeValidator
     def check(level: Any) -> Any:
         if not isinstance(level, str | Path) or level in names:
             return level
-        if files and (locate(level).exists() or set(str(level)) & set("./")):
+        if files and (File.is_there(level) or set(str(level)) & set("./")):
             return File.of(level)
         raise InputError(f"'{level}' is not built in{' or a file' * files}; {suggest(level, names)}")
 
@@ -199,13 +200,19 @@ def cross(design: Design, pool: str, sets: list[list[str]]) -> Iterator[Row]:
             f"give {2 * size} nouns, or set sizes of at most {count // 2}.",
             field="nouns",
         )
-    wordings = []
+    wordings, texts = [], dict[tuple[str, str], tuple[int, str]]()
     for length, filler, frame in itertools.product(
         design.lengths, in_order(design.fillers, get_args(FillerName)), in_order(design.frames, get_args(FrameName))
     ):
         words = frame_of(design.frames[frame], design.seed)
         text = between(filler, design.fillers[filler], words, length, design.seed)
         wordings.append(({"length": length, "filler": filler, "frame": frame}, words.preface, text))
+        if length >= BRIEF_BELOW and (same := texts.setdefault((frame, text), (length, filler))) != (length, filler):
+            raise InputError(
+                f"the filler '{filler}' at length {length} is the same text as '{same[1]}' at {same[0]}, since only "
+                "whole sentences are taken; use longer lengths, or lengths further apart.",
+                field="lengths",
+            )
     used = [_rotations(nouns, design.rotations) for nouns in sets[: design.sets]]
     is_subset = sum(map(len, used)) < sum(map(len, sets))
     for size, (number, rotations) in itertools.product(design.set_sizes, enumerate(used)):

@@ -79,7 +79,7 @@ _HEADERS = (*_SURE_HEADERS, "word", "words", "stimulus", "stimuli", "item", "ite
 """By preference. The later ones are likely nouns too."""
 _SET_COLUMNS = ("set", "noun_set")
 _MOST_TITLE_LINES = 5
-_MARK = re.compile(r"^(?:[-*•–—·]\s+|\(?\d+[.)](?!\d|$)\s*)|\s+#.*$")
+_MARK = re.compile(r"^(?:[-*•–—·](?:\s+|(?=[^\W\d]))|\(?\d+[.)](?!\d|$)\s*|\(?[a-z]\)\s+)|\s+#.*$")
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]|^[\u200c\u200d]|[\u200c\u200d]$")
 
 _Cells = list[tuple[int, list[str]]]
@@ -110,8 +110,9 @@ def read_pool(pool: Pool, set_size: int, column: str | None = None) -> list[list
 
 
 def without_marks(text: str) -> str:
-    """A noun less what is typed around it: a bullet or number, invisible characters, a closing period."""
+    """A noun less what is typed around it: a bullet or number, quotes, invisible characters, a closing period."""
     word = _MARK.sub("", " ".join(_INVISIBLE.sub("", text).split()))
+    word = word[1:-1] if len(word) > 2 and word[0] + word[-1] in ("''", "“”", "‘’") else word
     return word.removesuffix(".") if word.count(".") == 1 and len(word) > 1 else word
 
 
@@ -127,7 +128,7 @@ def _read(path: Path, column: str | None) -> list[list[Noun]]:
     if format_of(path) in RECORD_FORMATS:
         if format_of(path) == ".json" and not (column or is_json_lines(path)) and (sets := _json_sets(path)):
             return sets
-        for name in [column] if column else _HEADERS:
+        for name in [column] if column else _HEADERS[:-2]:
             with suppress(MissingColumns):
                 return _from_table(list(read_rows(path, [name])), name)
         raise InputError(f"{path}: no column {column or 'noun'}; name the one that holds the nouns as `column`.")
@@ -154,14 +155,17 @@ def _header(path: Path, grid: _Cells, column: str | None, decimal: str) -> tuple
             name for name, is_numeric in zip(row, _numeric_columns(grid[at + 1 :], decimal), strict=False) if is_numeric
         ]
         above_numbers = any(as_number(name, decimal) is None and name not in MISSING[1:] for name in below)
-        named = next((name for name in ([column] if column else _HEADERS) if name in row), None)
+        worded = [name for name in row if name and name not in (*below, *_SET_COLUMNS)]
+        present = [name for name in ([column] if column else _HEADERS) if name in row]
+        # Beside a column of words, `item` or a column of numbers holds ids.
+        is_id = [name for name in present if worded not in ([name], []) and (name in below or "item" in name)]
+        named = next((name for name in present if column or name not in is_id), None)
         is_sure = column or named in _SURE_HEADERS or {*_SET_COLUMNS, "category"} & {*row}
         fits = above_numbers or (not below and (is_sure or (at == top and sum(map(bool, row)) == 1)))
         if named and at >= top and (fits or (is_sure and row == [named])):
             return at, named
         if at == top:
-            texts = [name for name in row if name and name not in (*below, *_SET_COLUMNS)] if above_numbers else None
-            doubtful = named
+            texts, doubtful = worded if above_numbers else None, next(iter(present), None)
     place = f"{path}:{grid[top][0]}"
     if column:
         raise InputError(f"{place}: no column {column}; {suggest(column, filter(None, names[top]))}")
@@ -195,7 +199,7 @@ def _without_header(path: Path, grid: _Cells, decimal: str) -> list[list[Noun]]:
     rows = {
         line: nouns
         for line, cells in grid
-        if (nouns := _nouns(map(without_marks, ",".join(cells).split(",")), f"{path}:{line}"))
+        if (nouns := _nouns(map(without_marks, re.split("[,，、]", ",".join(cells))), f"{path}:{line}"))
     }
     if not rows:
         raise InputError(f"{path}: there are no nouns in it; write one on each line.")
@@ -221,6 +225,8 @@ def _without_header(path: Path, grid: _Cells, decimal: str) -> list[list[Noun]]:
             f"{path}:{line}: '{first[0].word}' could be one noun or a set; "
             "put commas between a set's nouns, or a line `noun` above the first."
         )
+    if last := next((line for line, nouns in rows.items() if re.match("(and|or) ", nouns[-1].word)), None):
+        raise InputError(f"{path}:{last}: '{rows[last][-1].word}' would be one noun; separate nouns by commas alone.")
     if label := next((line for line, nouns in rows.items() if re.search(r":( |$)", nouns[0].word)), None):
         raise InputError(f"{path}:{label}: a label with a colon stands among the nouns; put it on a line after a #.")
     return _in_blocks(path, rows)
@@ -228,7 +234,8 @@ def _without_header(path: Path, grid: _Cells, decimal: str) -> list[list[Noun]]:
 
 def _looks_like_a_title(first: list[str], rest: list[str]) -> bool:
     """Whether the first line has a trait that is rare in the rest."""
-    traits = (r"^[^a-z]*[A-Z]", r"\d", r"\S+ \S+ \S+", r"(?i)\b(nouns?|words|stimuli|items)\b")
+    titles = r"(?i)^targets?$|\w[ _](list|study)$"
+    traits = (titles, r"^[^a-z]*[A-Z]", r"\d", r"\S+ \S+ \S+", r"(?i)(\b|_)(nouns?|words|stimuli|items)(\b|_)")
     return any(
         all(re.search(trait, word) for word in first) and sum(bool(re.search(trait, w)) for w in rest) < len(rest) / 5
         for trait in traits

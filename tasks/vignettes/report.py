@@ -10,8 +10,19 @@ from orchestrator import Context, File, Gathered, Input, InputError, as_text, fi
 from tasks.analysis.charts import Chart, charts_of, selects
 from tasks.analysis.declarations import FigureChoice, Measure
 from tasks.analysis.page import Section
-from tasks.analysis.report import BaseReport, figure_text, stacked_names, with_caption
-from tasks.analysis.rows import Row, coordinate_names, describe, grouped, levels, uniform, varying
+from tasks.analysis.report import BaseReport, figure_text, shared_levels, stacked_names, with_caption
+from tasks.analysis.rows import (
+    Row,
+    coordinate_names,
+    describe,
+    grouped,
+    levels,
+    require_levels,
+    uniform,
+    varying,
+    without_missing,
+)
+from tasks.fields import about
 from tasks.vignettes.build import Build
 from tasks.vignettes.load import Load
 from tasks.vignettes.score import Score
@@ -68,6 +79,8 @@ class Report(
     """The page's title."""
 
     taken = {*WORD_COLUMNS, *ITEM_COLUMNS, *SUMMARY_COLUMNS} - {"step", "epoch"}
+    published_names = ("repeat", "permute", "novel", *MEASURES)
+    along = ("position",)
 
     def cells(self) -> Gathered:
         return self.scores
@@ -78,10 +91,17 @@ class Report(
             return None
         steps = ["step"] * any(each.checkpoint == "all" for each in _scores(self.scores))
         axes = [*self.axes(), *(f"{name}_axis" for name in self.axes())]
-        return [*axes, *steps, *(name for each in scores for name in each.factors()), "position", self.measure]
+        return [*axes, *steps, *(name for each in scores for name in each.factors()), self.measure]
 
-    def columns_of(self, comparison: Comparison) -> list[str]:
-        return [*super().columns_of(comparison), "position"]
+    def known_levels(self) -> dict[str, list[Any]]:
+        return shared_levels(self.layouts("items")) | super().known_levels()
+
+    def check(self) -> None:
+        super().check()
+        known = shared_levels(self.layouts("items")) if self.figures else {}
+        for figure in self.figures or []:
+            with about("figures"):
+                require_levels({name: each for name, each in figure.where.items() if name not in self.axes()}, known)
 
     def compare(self, context: Context) -> Comparison:
         items, dropped = _common_rows(self.scores, "items")
@@ -90,9 +110,10 @@ class Report(
         if any(len(set(cell.table("summary").to_pydict().get("step", ()))) > 1 for cell in self.scores):
             models.append("step")
         factors = [name for cell in self.scores for name in _factors(cell) if name not in over]
-        for warning in self._warnings(dropped):
+        rows, notes = without_missing(items.to_pylist(), [*models, *over], factors)
+        for warning in (*self._warnings(dropped), *notes):
             context.note(warning)
-        return compare(items.to_pylist(), list(dict.fromkeys(models + factors)), MEASURES[self.measure], over)
+        return compare(rows, list(dict.fromkeys(models + factors)), MEASURES[self.measure], over)
 
     def _warnings(self, dropped: int) -> list[str]:
         return [
@@ -161,7 +182,8 @@ class Report(
             what = comparison.measures[0].label.removesuffix(" (%)") if choice.table == "summary" else "Differences"
             title = choice.title or f"{what} by {_NAMES.get(choice.x, choice.x.replace('_', ' '))}"
             return super().charts(choice.model_copy(update={"title": title}), comparison, table)
-        wanted = [row for row in table if selects(row, choice.where, self.axes())]
+        where = {name: each for name, each in choice.where.items() if name != "position"}
+        wanted = [row for row in table if selects(row, where, self.axes())]
         by = [*comparison.by, "list", "position"]
         rows = compare(_words_of(self.scores, wanted, comparison.by), by, SURPRISAL, comparison.over).summary()
         rows = [row | {"list": ("first", "second")[row["list"] - 1]} for row in rows]
@@ -170,7 +192,7 @@ class Report(
         charts = charts_of(
             rows, by, self.axes(), choice.model_copy(update=layout), "surprisal", SURPRISAL.label, 0, caption
         )
-        fixed = {name: choice.where[name][0] for name in varying(table, choice.where) if len(choice.where[name]) == 1}
+        fixed = {name: where[name][0] for name in varying(table, where) if len(where[name]) == 1}
         return [with_caption(replace(chart, fixed=fixed | chart.fixed)) for chart in charts]
 
     def more_sections(self, comparison: Comparison, context: Context) -> list[Section]:
@@ -234,16 +256,19 @@ def _common_rows(cells: Gathered, name: str) -> tuple[pa.Table, int]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    texts, lacking, parts = {}, set(), []
+    texts, firsts, lacking, parts = {}, {}, set(), []
     for cell, score in zip(cells, _scores(cells), strict=True):
         vignettes, scored = score.vignettes.table("vignettes").to_pylist(), set(cell.table("items")["item"].to_pylist())
         texts[cell.key] = {row["item"]: tuple(row[name] for name in TEXTS) for row in vignettes}
+        sets = grouped(vignettes, ["nouns", "noun_set" if "noun_set" in vignettes[0] else "item"])
+        firsts[cell.key] = {row["item"]: rows[0]["first"].partition(",")[0] for _, rows in sets for row in rows}
         given = scored | set(cell.table("left_out")["item"].to_pylist())
         for _, group in grouped(vignettes, _factors(cell)):
             if any(row["item"] in given for row in group):
                 lacking |= {texts[cell.key][row["item"]] for row in group if row["item"] not in scored}
     for cell, coordinates in zip(cells, cells.coordinates(), strict=True):
         table = cell.table(name)
+        table = table.append_column("$noun", [list(map(firsts[cell.key].get, table["item"].to_pylist()))])
         out = pa.array([item for item, text in texts[cell.key].items() if text in lacking], table["item"].type)
         parts.append((coordinates, table.filter(pc.invert(pc.is_in(table["item"], out)))))
     if not (table := stack(parts)).num_rows:

@@ -6,8 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Annotated, Any
 
-from orchestrator import Context, Input, InputError, as_text, with_table
-from tasks.analysis.rows import Row, grouped, levels, matches, require_columns, require_levels, varying
+from orchestrator import Context, Input, InputError, with_table
+from tasks.analysis.declarations import Layout
+from tasks.analysis.rows import (
+    MOST_METRICS,
+    Row,
+    grouped,
+    levels,
+    matches,
+    metric_name,
+    require_columns,
+    require_levels,
+    varying,
+)
 from tasks.data.tokenizers import TokenizedText, Vocabulary
 from tasks.fields import Several, Where, about
 from tasks.loading.choice import ModelTask
@@ -17,6 +28,7 @@ from tasks.vignettes.vignette import (
     FACTORS,
     ITEM_COLUMNS,
     MEASURES,
+    SUMMARY_COLUMNS,
     TEXTS,
     WORD_COLUMNS,
     WrittenVignette,
@@ -35,7 +47,6 @@ if TYPE_CHECKING:
 SHARD_NODES = (4096, 65536)
 AIMED_SHARDS = 32
 TOKENIZED_AT_ONCE = 512
-MOST_METRICS = 200
 _TYPES = {
     "words": dict(zip(WORD_COLUMNS, ("int64", "int64", "string", "int64", "float64"), strict=True)),
     "items": {name: "int64" if name.endswith("tokens") else "float64" for name in ITEM_COLUMNS},
@@ -67,6 +78,20 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
         if self.by is not None:
             return self.by
         return factors_of(source.vignettes()) if isinstance(source := self.vignettes.params, Load) else list(FACTORS)
+
+    def layout(self, table: str | None) -> Layout:
+        if not isinstance(source := self.vignettes.params, Build | Load):
+            return Layout(self.by or FACTORS, ["nouns", "noun_set"])
+        factors, marks = self.factors(), ["step", "epoch"] * (self.checkpoint == "all")
+        own = {
+            "items": [*source.columns(), *ITEM_COLUMNS, *marks],
+            "summary": [*factors, *SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens"],
+        }
+        clusters = ["nouns", "noun_set"] * ("noun_set" in source.columns())
+        by_word = ["list"] * (table == "words")
+        return Layout(
+            [*factors, *by_word], clusters * (table in ("items", "words")), own.get(table or "summary"), source.levels()
+        )
 
     def parts(self) -> list[Any]:
         """Rows in the order of their texts, cut where the least of a shared beginning is lost."""
@@ -139,8 +164,7 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
         context.save("summary", summary)
         named = [name for name in factors if name == "condition" or name in varying(summary, factors)]
         for row in summary if len(grouped(summary, named)) <= MOST_METRICS else []:
-            parts = [row[name] if isinstance(row[name], str) else f"{name} {as_text(row[name])}" for name in named]
-            context.log({"/".join(["repeat_surprisal", *parts]): row["repeat_surprisal"]}, row.get("step", 0))
+            context.log({metric_name("repeat_surprisal", row, named): row["repeat_surprisal"]}, row.get("step", 0))
 
 
 def _tokenized(

@@ -126,8 +126,11 @@ def item_measures(first: Sequence[float], second: Sequence[float]) -> Row:
 
 
 def compare(rows: Sequence[Row], by: Sequence[str], measure: Measure, over: Sequence[str] = ()) -> "Comparison":
-    """The rotations of a set share their nouns, so it is sets that count as independent."""
+    """The rotations of a set share their nouns, so it is sets that count as independent.
+
+    `$noun`, a set's first, tells apart the sets of different steps that share a number.
+    """
     from tasks.analysis.comparison import Comparison
 
     unit = "noun_set" if all(row.get("noun_set") is not None for row in rows) else "item"
-    return Comparison(rows, by, [measure], ["nouns", unit], unit.replace("_", " ") + "s", over)
+    return Comparison(rows, by, [measure], ["nouns", unit, "$noun"], unit.replace("_", " ") + "s", over)

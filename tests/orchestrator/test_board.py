@@ -5,7 +5,7 @@ import pytest
 from orchestrator import Context, FileOrFolder, JobError, ShardedTask, run_task
 from orchestrator.launch.capacity import Request
 from orchestrator.launch.queue import JobQueue, select
-from orchestrator.tracking.experiment import RunView
+from orchestrator.tracking.view import RunView
 from orchestrator.worker.work import Environment
 from orchestrator.workspace.jobs import Failure
 
@@ -85,9 +85,9 @@ def test_where_does_not_relabel_a_shared_jobs_run(project, launch):
     def view(*where):
         loaded = project.load(where=where)
         job = next(iter(loaded.study.jobs.values()))
-        return RunView.of(job, loaded.statuses[job.key], partial=loaded.study.plan.partial)
+        return RunView.of(job, loaded.statuses[job.key], loaded.study)
 
-    assert view().name == "first n=1 row=a, b"
+    assert view().cell == "first n=1 row=a, b"
     assert view("row=a").accepts(view().identity) and not view().accepts(view("row=a").identity)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator import stack
 from orchestrator.cli.output import print_table
-from orchestrator.results import export
+from orchestrator.results import write_file
 from orchestrator.tracking.experiment import safe_key
 
 TEXTS = ["=1+1", "+x", "-x", "@x", "null", "007", 'a "b",\nc', "[red]x[/red]"]
@@ -34,7 +34,7 @@ def test_stack_adds_axes_and_reconciles_columns():
 def test_exports_are_exact_except_that_csv_guards_formulas(tmp_path):
     table = pa.table({"text": TEXTS, "number": [-0.1 - 0.2] * len(TEXTS)})
     for suffix in ("parquet", "jsonl", "csv"):
-        export(table, tmp_path / f"t.{suffix}")
+        write_file(table, tmp_path / f"t.{suffix}")
     assert pq.read_table(tmp_path / "t.parquet") == table
     assert [json.loads(line) for line in (tmp_path / "t.jsonl").read_text().splitlines()] == table.to_pylist()
     with (tmp_path / "t.csv").open(newline="") as file:

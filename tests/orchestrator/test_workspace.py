@@ -8,6 +8,7 @@ import pytest
 from orchestrator import Context, InputError
 from orchestrator.task.keys import Identity
 from orchestrator.workspace.jobs import DISK_FULL, Failure, Manifest
+from orchestrator.workspace.status import status_of
 from orchestrator.workspace.workspace import Workspace
 
 
@@ -22,7 +23,7 @@ def begin(store, inputs=None, forced=False):
     return store.begin(inputs or {}, {}, forced=forced, keep_output=True)[0]
 
 
-def status_of(store, inputs):
+def status_at(store, inputs):
     """Of a job that reads these editions. With None, its input is not done."""
     job = SimpleNamespace(key="key", inputs=["input"] * (inputs != {}), identity=Identity({}, {}))
     results = {key: SimpleNamespace(edition=edition) for key, edition in (inputs or {}).items()}
@@ -42,16 +43,16 @@ def commit(store, attempt):
 
 
 def test_a_job_goes_through_its_states(store):
-    assert status_of(store, {}).state == "pending"
+    assert status_at(store, {}).state == "pending"
     with store.try_lock():
         attempt = begin(store)
-        assert status_of(store, {}).state == "running"
+        assert status_at(store, {}).state == "running"
         assert store.try_lock() is None
-    assert status_of(store, {}).state == "interrupted"
+    assert status_at(store, {}).state == "interrupted"
     store.fail(attempt, Failure(message="no"))
-    assert status_of(store, {}).state == "failed"
+    assert status_at(store, {}).state == "failed"
     commit(store, begin(store))
-    assert status_of(store, {}).state == "done"
+    assert status_at(store, {}).state == "done"
 
 
 def test_resuming_moves_the_saved_work_out_of_reach_of_stray_workers(store):
@@ -72,11 +73,11 @@ def test_a_crash_between_the_record_and_the_move_loses_nothing(store):
 
 def test_work_holds_only_while_its_input_attempts_do(store):
     checkpoint(store, begin(store, {"input": "old"}), 5)
-    assert status_of(store, {"input": "new"}).state == "pending"
+    assert status_at(store, {"input": "new"}).state == "pending"
     attempt = begin(store, {"input": "new"})
     assert store.folder(attempt).saved() == ""
     commit(store, attempt)
-    assert [status_of(store, inputs).state for inputs in ({"input": "new"}, {"input": "newer"}, None)] == [
+    assert [status_at(store, inputs).state for inputs in ({"input": "new"}, {"input": "newer"}, None)] == [
         "done",
         "pending",
         "pending",
@@ -86,11 +87,11 @@ def test_work_holds_only_while_its_input_attempts_do(store):
 def test_the_old_result_stays_until_a_forced_one_commits(store):
     commit(store, old := begin(store))
     checkpoint(store, begin(store, forced=True), 5)
-    assert status_of(store, {}).result.attempt == old
+    assert status_at(store, {}).result.attempt == old
     resumed = begin(store, forced=True)
     assert store.folder(resumed).saved() == "a checkpoint at step 5"
     commit(store, resumed)
-    assert status_of(store, {}).result.attempt == resumed
+    assert status_at(store, {}).result.attempt == resumed
 
 
 def test_force_drops_unforced_progress(store):
@@ -104,7 +105,7 @@ def test_force_drops_unforced_progress(store):
 def test_what_is_deleted_by_hand_is_not_done(store, delete):
     commit(store, attempt := begin(store))
     delete(store.folder(attempt))
-    assert status_of(store, {}).state == "pending"
+    assert status_at(store, {}).state == "pending"
 
 
 def test_a_line_of_metrics_torn_by_a_crash_spoils_no_other(store):
@@ -121,7 +122,7 @@ def test_a_job_that_fills_the_disk_gives_back_what_it_half_wrote(store):
     attempt = begin(store)
     (store.folder(attempt).output / "huge").touch()
     store.fail(attempt, DISK_FULL)
-    assert status_of(store, {}).state == "failed" and not list(store.root.rglob("huge"))
+    assert status_at(store, {}).state == "failed" and not list(store.root.rglob("huge"))
 
 
 def test_a_later_format_is_refused(tmp_path):

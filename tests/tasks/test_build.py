@@ -97,7 +97,7 @@ def test_ones_own_materials(project):
         ({"nouns": [["a", "b"]], "set_sizes": 2}, "2 nouns make only one set of 2.*give 4 nouns"),
         ({"nouns": [["a", "b"], ["b", "a"]], "set_sizes": 2}, "another set that shares no noun"),
         ({"nouns": [["a", "a"]], "set_sizes": 2, "conditions": "permute"}, "permute needs two different nouns"),
-        ({"lengths": 2000}, "gives about"),
+        ({"lengths": 2000}, "give about"),
         ({"nouns": "semantik"}, "did you mean 'semantic'"),
     ],
 )
@@ -175,3 +175,9 @@ def test_pools_can_be_chosen_from_one_table(project):
     nouns = {label: {"path": path, "where": where} for label, where in pools.items()}
     rows = build(nouns=nouns, set_sizes=2, conditions="repeat", rotations=1)
     assert [(row["nouns"], row["first"]) for row in rows] == [("high", "owl, cat"), ("low", "idea, hope")]
+
+
+def test_a_filler_without_spaces_grows_with_its_length():
+    fillers = {"rain": {"text": "今天下雨了。我们在家里看书。" * 30}}
+    rows = Build(fillers=fillers, lengths=[26, 47], sets=1, rotations=1, conditions=["repeat"]).vignettes()
+    assert [row["between"].count("。") for row in rows] == [2, 5]

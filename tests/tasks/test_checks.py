@@ -19,6 +19,7 @@ steps:
   own: {task: vignettes.score, params: {model: $lm, vignettes: $stimuli}}
   hub: {task: vignettes.score, params: {model: openai-community/gpt2, vignettes: $stimuli}}
   report: {task: vignettes.report, params: {scores: $hub}}
+  any: {task: report, params: {results: $hub, table: items}}
 """
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 
@@ -29,6 +30,13 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
         ("report.figures=[{x: setsize}]", "did you mean 'set_size'"),
         ("report.figures=[{x: length, panel: colour}]", "`figures` names 'colour'"),
         ("report.published=[{where: {size: 3}, value: 1}]", "`published` names 'size'"),
+        ("report.contrasts=[{of: condition, levels: [permuted, repeat]}]", "condition = permuted, which no row"),
+        ("report.contrasts=[{of: position, levels: [1, 2]}]", "`contrasts` names 'position'"),
+        ("report.figures=[{x: length, where: {set_size: 4}}]", "set_size = 4, which no row has"),
+        ("any.figures=[{x: conditon}]", "did you mean 'condition'"),
+        ("any.values=first_surprisl", "did you mean 'first_surprisal'"),
+        ("stimuli.lengths=[14, 15]", "is the same text as 'intact' at 14"),
+        ("stimuli.fillers={own: {text: " + "on and " * 99 + "on}}", "whole sentences of the filler 'own' give about"),
         ("hub.ablation={kind: silence, heads: [[0, 12]]}", "no head 12; the model's heads are 0 to 11"),
         ("own.ablation={kind: silence, layers: 2}", "no layer 2; the model's layers are 0 to 1"),
         ("hub.where={set_size: 4}", "set_size = 4, which no row has"),
@@ -39,7 +47,7 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
 )
 def test_a_dry_run_finds_it(project, override, message):
     project.write("plan.yaml", PLAN)
-    assert "Would run 8" in project.run("--dry-run")
+    assert "Would run 9" in project.run("--dry-run")
     assert message in project.run("--dry-run", "--set", override, code=2)
 
 

@@ -16,6 +16,7 @@ from tasks.mt.corpus import Corpus
 from tasks.mt.evaluate import Evaluate
 from tasks.mt.metrics import tokenization_for
 from tasks.mt.model import TranslationModel
+from tasks.mt.pairs import read_table_of_pairs
 from tasks.mt.report import Report
 from tasks.mt.subwords import encode
 from tasks.mt.train import Train
@@ -280,3 +281,26 @@ def test_a_baseline_of_several_replicates_is_averaged_and_a_cell_without_one_is_
     assert result.table("headline")["bleu less baseline"][2].as_py() == "no baseline"
     with pytest.raises(InputError, match="the baseline has several values of seed"):
         run_task(Report.model_validate(params), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.jsonl", '{"meta": {"talk": 1, "year": 2}, "en": "a cat", "sw": "paka"}\n'),
+        ("p.tsv", "English\tSwahili\na cat\tpaka\n"),
+        ("p.tsv", "sentence\ttranslation\na cat\tpaka\n"),
+    ],
+)
+def test_only_sentences_become_pairs(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert [pair[1:] for pair in read_table_of_pairs(tmp_path / name, None)] == [("a cat", "paka")]
+
+
+def test_a_report_refuses_a_metric_or_a_baseline_that_is_not_there(trainings, tmp_path):
+    evaluations = {"a": run_task(Evaluate(model=trainings.run("translator")), tmp_path)}
+    for params, message in [
+        ({"figures": [{"x": "label", "y": "meteor"}]}, "names 'meteor'"),
+        ({"baseline": {"label": "A"}}, "label = A, which no row has"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run_task(Report(evaluations=evaluations, **params), tmp_path)

@@ -4,6 +4,7 @@ import csv
 import math
 import shutil
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tasks.analysis.charts import Chart
 from tasks.analysis.declarations import FigureChoice
 from tasks.analysis.figures import Figures
 from tasks.analysis.report import Report as AnyReport
+from tasks.analysis.report import figure_text
 from tasks.lm.perplexity import Perplexity
 from tasks.vignettes.build import Build
 from tasks.vignettes.nouns import read_pool
@@ -224,3 +226,90 @@ def test_a_report_names_models_whose_weights_are_identical(tiny_gpt2, tmp_path):
     result = run_task(Report.model_validate({"scores": scores, "figures": []}), tmp_path)
     for path in (result.folder / "report.html", result.folder.parent / "notes.txt"):
         assert "weights are identical: label = final; label = early." in path.read_text()
+
+
+def test_no_point_is_thinned_out_and_no_bar_looks_like_another(tmp_path):
+    points = Chart(FigureChoice(x="word"), [{"word": f"w{n}", "y": 1.0} for n in range(40)], "y")
+    bars = Chart(FigureChoice(x="x", kind="bar", color="m"), [{"x": 1, "m": f"m{n}", "y": 1.0} for n in range(9)], "y")
+    figures = Figures([points, bars], tmp_path)
+    assert figures.draw(points).axes[0].lines[0].get_markevery() == 1
+    assert len({(bar.get_facecolor(), bar.get_hatch()) for bar in figures.draw(bars).axes[0].patches}) == 9
+
+
+def noisy(**factors):
+    generator = np.random.default_rng(0)
+    return [
+        dict(zip(factors, levels, strict=True)) | {"y": generator.normal()} for levels in product(*factors.values())
+    ]
+
+
+def test_rows_with_an_empty_cell_are_left_out_and_counted(tmp_path):
+    rows = noisy(f=["lo", "hi", None], c="ab", item=range(4))
+    result = report(tmp_path, [({}, rows)], by="f", contrasts=[{"of": "c", "levels": ["b", "a"]}], figures=[])
+    assert result.table("contrasts")["f"].to_pylist() == ["lo", "hi"]
+    assert "8 rows without a f" in (result.folder.parent / "notes.txt").read_text()
+
+
+def test_rows_without_names_are_not_new_items_in_each_replicate(tmp_path):
+    def interval(named):
+        cells = [
+            ({"seed": seed}, [{"y": row["y"] + seed / 99} | ({"item": row["item"]} if named else {}) for row in rows])
+            for seed, rows in enumerate([noisy(item=range(10))] * 5)
+        ]
+        return report(tmp_path, cells, over="seed", figures=[]).table("summary").select(["low", "high"]).to_pylist()[0]
+
+    assert interval(named=False) == pytest.approx(interval(named=True))
+
+
+def test_an_axis_and_the_column_that_it_feeds_are_one_factor(tmp_path):
+    cells = [({"size": size}, noisy(set_size=[size], item=range(size + 2))) for size in (3, 4, 5)]
+    result = report(tmp_path, cells, by="set_size", contrasts=[{"of": "size", "levels": [5, 3]}])
+    assert result.table("contrasts").num_rows == 1 and len(list(result.folder.glob("figures/*.csv"))) == 1
+    assert "set_size" not in drawn(result)[0]
+
+
+def test_shares_get_wilsons_interval_and_rows_that_are_alike_get_no_test(tmp_path):
+    rows = [{"c": c, "item": item, "right": item < count} for c, count in [("a", 8), ("b", 0)] for item in range(8)]
+    result = report(tmp_path, [({}, rows)], values="right", contrasts=[{"of": "c", "levels": ["a", "b"]}], figures=[])
+    wilson = stats.binomtest(8, 8).proportion_ci(method="wilson")
+    assert list(result.table("summary").select(["low", "high"]).to_pylist()[0].values()) == pytest.approx(wilson)
+    assert result.table("contrasts").select(["p", "low"]).to_pylist() == [{"p": None, "low": None}]
+    assert figure_text({"a": 0.9912, "low": 0.9891, "high": 0.9933}, "a") == "0.9912 [0.9891, 0.9933]"
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"log": "yy"}, "`log` names 'yy'"),
+        ({"by": "tags"}, "holds lists or records"),
+        ({"contrasts": [{"of": "p", "levels": [1, 2]}]}, "a column 'p' of its own"),
+        ({"published": [{"value": {"yy": 1}}]}, "a figure for 'yy'"),
+    ],
+)
+def test_what_a_report_cannot_use_is_refused(tmp_path, params, message):
+    with pytest.raises(InputError, match=message):
+        report(tmp_path, [({}, noisy(p=[1, 2], tags=[["a"]]))], **params)
+
+
+def test_what_figures_name_is_grouped_by(tmp_path):
+    figures = [{"x": "c", "y": "g"}, {"x": "c", "where": {"h": 1}, "y_range": [0, 9]}]
+    result = report(tmp_path, [({}, noisy(c="ab", g="uv", h=[1, 2], item=range(3)))], figures=figures)
+    assert [len(drawn(result, number)) for number in (1, 2)] == [8, 4]
+    assert "values lie beyond the axis" in (result.folder / "report.html").read_text()
+
+
+def test_scores_keep_their_conditions_and_sets_and_other_nouns_are_not_paired(tiny_gpt2, tmp_path):
+    def score(pool):
+        sets = [[noun.word for noun in nouns] for nouns in read_pool(pool, 10)[:6]]
+        vignettes = run_task(Build(nouns=sets, set_sizes=[3], rotations=2), tmp_path)
+        return run_task(Score(model=tiny_gpt2, vignettes=vignettes), tmp_path)
+
+    scores = {pool: score(pool) for pool in ("arbitrary", "semantic")}
+    items = run_task(AnyReport(results=scores["semantic"], table="items", figures=[]), tmp_path).table("summary")
+    assert items["condition"].to_pylist() == ["repeat", "permute", "novel"]
+    assert items["interval"][0].as_py() == "over the values of noun_set"
+    contrasts = [{"of": "label", "levels": list(scores)}]
+    figures = [{"x": "position", "where": {"position": [1, 2], "label": "semantic"}}]
+    result = run_task(Report(scores=scores, contrasts=contrasts, figures=figures), tmp_path)
+    assert not any(result.table("contrasts")["paired"].to_pylist())
+    assert {row["position"] for row in drawn(result)} == {"1", "2"}
