@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NEW_ENOUGH := 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; name one, as in: make PYTHON=python3.12")'
 
-.PHONY: install demo test test-long test-gpu test-browser check format benchmarks
+.PHONY: install demo test test-long test-cluster test-gpu test-browser check format benchmarks
 
 install: .venv/installed
 
@@ -22,6 +22,13 @@ test: install
 # Killed workers, nodes and drivers, the autoscaler, and many more random histories.
 test-long: install
 	$(BIN)/pytest -m long
+
+# Hosts in network namespaces, with Slurm and Postgres. Needs root, on Debian or Ubuntu.
+test-cluster: install
+	apt-get update --quiet=2
+	apt-get install --quiet=2 --no-install-recommends iproute2 munge postgresql slurm-client slurmctld slurmd
+	$(INSTALL) --editable '.[postgres]'
+	$(BIN)/pytest -m cluster tests/cluster
 
 # Fails where torch cannot use a GPU.
 test-gpu: install

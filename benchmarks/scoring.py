@@ -57,7 +57,7 @@ def main() -> None:
     arguments = parser.parse_args()
     device = set_up(arguments, training=False)
     folder = folder_of(find_model(arguments.model, None))
-    model = LanguageModel(folder, "float32", str(device), None, None)
+    model = LanguageModel(folder, "float32", [str(device)], None, None)
     process = own_process()
 
     def theirs(texts: Sequence[str], batch: int) -> list[Any]:

@@ -1,5 +1,5 @@
-# A cluster for KubeRay that adds GPU workers on demand. Replace the image and the storage class, then:
-#   kubectl create secret generic ray-token --from-literal=RAY_AUTH_TOKEN="$RAY_AUTH_TOKEN" --from-literal=RAY_AUTH_MODE=token
+# A cluster for KubeRay 1.6 or later that adds GPU workers on demand. Replace the image and the storage class, then:
+#   kubectl create secret generic ray-token --from-literal=auth_token="$RAY_AUTH_TOKEN"
 #   kubectl apply -f kuberay.yaml
 #   kubectl port-forward service/memory-head-svc 8265
 apiVersion: v1
@@ -19,9 +19,8 @@ metadata:
 spec:
   rayVersion: "2.61.0"
   enableInTreeAutoscaling: true
-  autoscalerOptions:
-    version: v2
-    envFrom: [{secretRef: {name: ray-token}}]
+  autoscalerOptions: {version: v2}
+  authOptions: {mode: token, secretName: ray-token} # This reaches the workers' init containers too.
   headGroupSpec:
     rayStartParams: {num-cpus: "0", disable-usage-stats: "true"} # The head runs the drivers and no jobs.
     template:
@@ -29,7 +28,6 @@ spec:
         containers:
           - name: ray
             image: your-registry/lm-memory-orchestrator:0.3.0 # pip install -c constraints.txt .
-            envFrom: [{secretRef: {name: ray-token}}]
             env: [{name: HF_HOME, value: /shared/huggingface}, {name: ORCHESTRATOR_CACHE, value: /shared/cache}]
             resources:
               limits: {cpu: "4", memory: 16Gi}
@@ -45,7 +43,6 @@ spec:
           containers:
             - name: ray
               image: your-registry/lm-memory-orchestrator:0.3.0
-              envFrom: [{secretRef: {name: ray-token}}]
               env: [{name: HF_HOME, value: /shared/huggingface}, {name: ORCHESTRATOR_CACHE, value: /shared/cache}]
               resources:
                 limits: {cpu: "8", memory: 48Gi, nvidia.com/gpu: "1"}

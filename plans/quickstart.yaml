@@ -70,4 +70,7 @@ steps:
   translation_report:
     task: mt.report
     gather: all
-    params: {evaluations: $translations, baseline: {decoder: plain}, title: Translating toy sentences}
+    params:
+      evaluations: $translations
+      baseline: {decoder: plain}
+      title: Translating toy sentences after one epoch

@@ -1,12 +1,13 @@
 """Runs a launch's work in the test's own process, one piece at a time, for tests that are not about Ray."""
 
 import os
+import sys
 from collections import deque
 from contextlib import nullcontext
 
 from orchestrator import InputError
 from orchestrator.launch.capacity import Node
-from orchestrator.worker.run import Placement, ShardWorker, failed_check, run_whole
+from orchestrator.worker.run import Placement, ShardWorker, failed_check, run_alone
 from orchestrator.worker.work import Done
 
 
@@ -25,10 +26,7 @@ class InProcess:
             raise InputError(problem)
 
     def run(self, work, request, node, ended):
-        self._queue.append((lambda: run_whole(work, Placement("here")), ended))
-
-    def train(self, work, request, ended):
-        self.run(work, request, None, ended)
+        self._queue.append((lambda: run_alone(work, Placement("here")), ended))
 
     def start_actor(self, request, node, started):
         self._queue.append((Done, started))
@@ -43,12 +41,15 @@ class InProcess:
     def wait(self, seconds):
         if self._queue:
             work, ended = self._queue.popleft()
-            environment = dict(os.environ)
+            environment, torch = dict(os.environ), sys.modules.get("torch")
+            threads = torch and torch.get_num_threads()
             try:
                 outcome = work()
             finally:
                 os.environ.clear()
                 os.environ.update(environment)
+                if torch:
+                    torch.set_num_threads(threads)
             ended(outcome)
 
     def look_around(self):

@@ -97,6 +97,8 @@ class Project:
         self.folder = folder
         self.workspace = folder / "workspace"
         self.environment = dict(os.environ)
+        self.prefix = []
+        """What runs the command on another host."""
         self._started = []
 
     def __enter__(self):
@@ -122,7 +124,7 @@ class Project:
 
     def start(self, *arguments):
         log = self.folder / f".command-{len(self._started)}.log"
-        command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+        command = [*self.prefix, sys.executable, "-m", "orchestrator", *map(str, arguments)]
         return self.adopt(Running(command, self.folder, self.environment, log))
 
     def adopt(self, running):

@@ -15,5 +15,5 @@ def tune_process(*, training: bool) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-    if training:  # Adam's averages for rare tokens decay into denormal numbers, on which a CPU is many times slower.
-        torch.set_flush_denormal(True)
+    # Adam's averages for rare tokens decay into denormal numbers, on which a CPU is many times slower.
+    torch.set_flush_denormal(training)

@@ -76,12 +76,12 @@ def _attend(
     for nodes, held, fresh, mask in blocks.runs:
         count = mask.shape[1]
         for stack, every in ((keys, key), (values, value)):
-            stack[0, :, held:count] = every[0].transpose(0, 1).index_select(0, fresh).transpose(0, 1)
+            stack[0, :, held:count] = every[0].transpose(0, 1).index_select(0, fresh.to(key.device)).transpose(0, 1)
         output[:, nodes] = scaled_dot_product_attention(
             query[:, :, nodes],
             keys[:, :, :count],
             values[:, :, :count],
-            attn_mask=mask,
+            attn_mask=mask.to(key.device),
             scale=options.get("scaling"),
             enable_gqa=key.shape[1] != query.shape[1],
         ).transpose(1, 2)
@@ -186,7 +186,7 @@ class TransformerScorer:
 
         # The output layer gets only these rows; whatever the model does to its logits afterwards still applies.
         def only_rows(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
-            return arguments[0].flatten(0, 1)[rows][None]
+            return arguments[0].flatten(0, 1)[rows.to(arguments[0].device)][None]
 
         with self.model.get_output_embeddings().register_forward_pre_hook(only_rows):
             logits = self.model(**inputs, use_cache=False).logits.flatten(0, 1)
@@ -208,10 +208,10 @@ def _last_mlp_only_at(model: PreTrainedModel, rows: Tensor) -> Iterator[None]:
     def select(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
         nonlocal shape
         shape = arguments[0].shape
-        return arguments[0][..., rows, :]
+        return arguments[0][..., rows.to(arguments[0].device), :]
 
     def spread(_: Any, __: Any, output: Tensor) -> Tensor:
-        return output.new_zeros(shape).index_copy_(-2, rows, output)
+        return output.new_zeros(shape).index_copy_(-2, rows.to(output.device), output)
 
     with blocks[-1].register_forward_pre_hook(select), blocks[-1].register_forward_hook(spread):
         yield

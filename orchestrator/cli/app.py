@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import describe, inspect, run, submit
+from orchestrator.cli import describe, doctor, inspect, run, submit
 from orchestrator.cli.output import complain
 from orchestrator.errors import InputError, JobError
 from orchestrator.launch.driver import INTERRUPTED
@@ -31,8 +31,10 @@ for command in (
     run.fetch,
     run.sync,
     submit.submit,
+    submit.slurm,
     submit.follow,
     submit.stop,
+    doctor.doctor,
     inspect.gc,
     describe.init,
     describe.tasks,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from dataclasses import replace
 from typing import Annotated
@@ -11,6 +12,8 @@ import typer
 from orchestrator.cli import options
 from orchestrator.cli.output import complain, count, duration, print_in_background, print_rows, say, some
 from orchestrator.cli.progress import print_headline, watch
+from orchestrator.cluster.supervisor import RESTARTED
+from orchestrator.errors import JobError
 from orchestrator.launch.driver import Ending, Launch, Requested, StopRequest
 from orchestrator.launch.driver import sync as sync_study
 from orchestrator.launch.queue import Selection, check, node_checks
@@ -39,8 +42,11 @@ def run(
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Do a plan's missing work, then print its headline tables."""
+    from orchestrator.cluster import slurm
     from orchestrator.cluster.session import connect
 
+    if os.environ.get(RESTARTED) or (address == slurm.ADDRESS and int(os.environ.get("SLURM_RESTART_COUNT", 0))):
+        afresh = retry = False  # Those were meant for its first start.
     began, opened, stop = time.monotonic(), Workspace(workspace), StopRequest()
     store, asked = Store(opened, tracking_uri), Requested(only or (), force or (), afresh, partial, retry)
     launch = Launch(read_plan(find_plan(plan), overrides or (), where or ()), opened, asked, store, stop)
@@ -55,6 +61,11 @@ def run(
         print_headline(launch.loaded.study, opened, launch.loaded.statuses, step)
     print_ending(launch.loaded, ending, plan, time.monotonic() - began)
     print_unpublished(ending, store)
+    if ending.unfinished and stop.is_warning and address == slurm.ADDRESS:
+        if not ending.advanced:
+            raise JobError("no job saved anything within this time limit, so it is not requeued; raise --time.")
+        say("Requeued, to go on in the next allocation.")
+        slurm.requeue()
     if ending.unfinished:
         raise typer.Exit(stop.exit_code or 1)
     if ending.failures:
@@ -92,11 +103,15 @@ def fetch(
     loaded = open_study(
         read_plan(find_plan(plan), overrides or (), where or ()), Workspace(workspace), False, any_failure
     )
+    download(loaded)
+    say(f"All that the {count(len(loaded.study.jobs), 'job')} of this plan need is on this machine.")
+
+
+def download(loaded: OpenStudy) -> None:
     with loaded.workspace.in_use():
         loaded.workspace.extend_memo(loaded.memo)
     for job in loaded.study.jobs.values():
         job.task.fetch()
-    say(f"All that the {count(len(loaded.study.jobs), 'job')} of this plan need is on this machine.")
 
 
 def _list_missing(loaded: OpenStudy, selection: Selection, *, here: bool) -> None:

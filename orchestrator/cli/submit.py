@@ -1,18 +1,24 @@
 """The commands that hand a launch to a cluster, and follow or stop it there."""
 
+import math
+import os
 import re
 import tempfile
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.output import say
+from orchestrator.cli.output import complain, say
+from orchestrator.cli.run import download
 from orchestrator.errors import InputError
+from orchestrator.launch.queue import check
 from orchestrator.plan.reader import find_plan, read_plan
+from orchestrator.plan.study import Study, seconds_of
 from orchestrator.task.files import Origin, coming_from
-from orchestrator.workspace.status import any_failure, open_study
+from orchestrator.workspace.status import OpenStudy, any_failure, open_study
 from orchestrator.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -28,6 +34,7 @@ Address = Annotated[
     ),
 ]
 LaunchId = Annotated[str, typer.Argument(metavar="ID", help="The id that `submit` printed.")]
+HEAD_SECONDS = 3600
 _PROGRESS_LINE = re.compile(r"\d\d:\d\d:\d\d \[")
 
 
@@ -43,32 +50,31 @@ def submit(
     partial: options.Partial = False,
     retry: options.Retry = False,
     tracking_uri: options.TrackingUri = None,
-    wait: Annotated[bool, typer.Option("--follow", help="Show its progress until it ends.")] = False,
+    wait: Annotated[bool, typer.Option("--follow", help="Stay to the end, and resubmit if the head restarts.")] = False,
 ) -> None:
     """Run a plan as a Ray Job, so that this machine can go away."""
-    from orchestrator.cluster.submission import Submissions, write_bundle
+    from orchestrator.cluster.submission import HeadLost, Submissions, write_bundle
 
     if not workspace.is_absolute():
         raise InputError("a submitted plan needs its workspace as an absolute path on the cluster; give --workspace.")
     with coming_from(Origin(submitting=True)):
-        study = open_study(
-            read_plan(find_plan(plan), overrides or (), where or ()), Workspace(workspace), False, any_failure
-        ).study
-    study.keys_of([*(only or []), *(force or [])])
-    arguments = ["run", str(study.plan.path), f"--workspace={workspace}"]
-    arguments += [
-        f"--{flag}" for flag, given in {"afresh": afresh, "partial": partial, "retry": retry}.items() if given
-    ]
-    for flag, values in {"--set": overrides, "--where": where, "--only": only, "--force": force}.items():
-        arguments += [f"{flag}={value}" for value in values or []]
+        study = _checked(plan, workspace, overrides, where, [*(only or []), *(force or [])]).study
+    arguments = _run_arguments(study, workspace, overrides, where, only, force, partial)
+    first = ["--afresh"] * afresh + ["--retry"] * retry
     submissions = Submissions(address)
     with tempfile.TemporaryDirectory() as folder:
-        launch = submissions.submit(
-            study.plan.name, arguments, Path(folder), write_bundle(Path(folder), study, tracking_uri)
-        )
-    say(f"Submitted as {launch}.")
-    if wait:
-        _relay(submissions, launch)
+        environment = write_bundle(Path(folder), study, tracking_uri)
+        launch = submissions.submit(study.plan.name, arguments + first, Path(folder), environment)
+        say(f"Submitted as {launch}.")
+        while wait:
+            try:
+                _relay(submissions, launch)
+            except HeadLost as error:
+                complain(f"Waiting for the head: {error}")
+                submissions, has_it = _once_back(address, launch)
+                if not has_it:
+                    launch = submissions.submit(study.plan.name, arguments, Path(folder), environment)
+                    say(f"Submitted again as {launch}.")
     # Only the cluster can tell whether it is fit for the plan, so stay until work has begun.
     for line in submissions.lines(launch):
         say(line)
@@ -79,6 +85,77 @@ def submit(
             )
             return
     raise typer.Exit(submissions.exit_code(launch) or 0)
+
+
+def _once_back(address: str, launch: str) -> tuple["Submissions", bool]:
+    """Once the head answers again: a client for it, and whether it still has the launch."""
+    from orchestrator.cluster.submission import Submissions
+
+    deadline = time.monotonic() + HEAD_SECONDS
+    while True:
+        time.sleep(5)
+        try:
+            return (submissions := Submissions(address)), submissions.has(launch)
+        except InputError:
+            if time.monotonic() > deadline:
+                raise
+
+
+def _checked(
+    plan: str, workspace: Path, overrides: options.Overrides, where: options.Where, steps: list[str]
+) -> OpenStudy:
+    read = read_plan(find_plan(plan), overrides or (), where or ())
+    (loaded := open_study(read, Workspace(workspace), False, any_failure)).study.keys_of(steps)
+    return loaded
+
+
+def _run_arguments(study: Study, workspace: Path, *given: Any) -> list[str]:
+    *lists, partial = given
+    flags = zip(("--set", "--where", "--only", "--force"), lists, strict=True)
+    repeated = [f"{flag}={value}" for flag, values in flags for value in values or []]
+    return ["run", str(study.plan.path), f"--workspace={workspace}", *repeated, *["--partial"] * partial]
+
+
+def slurm(
+    plan: options.Plan,
+    limit: Annotated[str, typer.Option("--time", metavar="TIME", help="Of one allocation, such as 12h or 90m.")],
+    nodes: Annotated[int, typer.Option(min=1, help="Nodes to use.")] = 1,
+    gpus: Annotated[int, typer.Option(min=0, help="GPUs on each node.")] = 0,
+    cpus: Annotated[int | None, typer.Option(min=1, help="CPUs on each node. By default 4, or 4 for each GPU.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="On each node, such as 64G.")] = None,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Slurm's partition.")] = None,
+    account: Annotated[str | None, typer.Option(metavar="NAME", help="The account to charge.")] = None,
+    more: Annotated[
+        list[str] | None, typer.Option("--sbatch", metavar="OPTION", help="As --sbatch=--qos=long.")
+    ] = None,
+    workspace: options.WorkspaceFolder = options.DEFAULT_WORKSPACE,
+    overrides: options.Overrides = None,
+    where: options.Where = None,
+    only: options.Only = None,
+    force: options.Force = None,
+    afresh: options.Afresh = False,
+    partial: options.Partial = False,
+    retry: options.Retry = False,
+    tracking_uri: options.TrackingUri = None,
+) -> None:
+    """Download what a plan needs, and queue it on Slurm. It requeues itself at the time limit until it is done."""
+    from orchestrator.cluster.slurm import submit as queue
+
+    minutes = math.ceil(seconds_of(limit) / 60)
+    loaded = _checked(plan, workspace, overrides, where, [*(only or []), *(force or [])])
+    study, root = loaded.study, loaded.workspace.root
+    download(loaded)
+    check(study, loaded.statuses, [key for key, each in loaded.statuses.items() if not each.result])
+    (logs := root / "slurm").mkdir(exist_ok=True)
+    if tracking_uri:  # Not as an argument, which other users could read.
+        os.environ["MLFLOW_TRACKING_URI"] = tracking_uri
+    asked = {"job-name": study.plan.name, "nodes": nodes, "gres": gpus and f"gpu:{gpus}", "mem": memory}
+    asked |= {"cpus-per-task": cpus or 4 * max(gpus, 1), "partition": partition, "account": account}
+    arguments = _run_arguments(study, root, overrides, where, only, force, partial)
+    arguments += ["--afresh"] * afresh + ["--retry"] * retry
+    flags = [f"--{name}={each}" for name, each in asked.items() if each]
+    job = queue(arguments, minutes, logs, flags + (more or []))
+    say(f"Queued as job {job}. Its output goes to {logs / job}.log, and `scancel {job}` ends it.")
 
 
 def follow(launch: LaunchId, address: Address) -> None:

@@ -19,8 +19,8 @@ from orchestrator.cluster import internals
 from orchestrator.cluster.training import fit, own_placement
 from orchestrator.errors import InputError
 from orchestrator.launch.capacity import Node, OnOutcome, Request
-from orchestrator.worker.run import ShardWorker, failed_check, run_whole
-from orchestrator.worker.work import Done, Environment, Lost, Outcome, Work, problem_with_node
+from orchestrator.worker.run import ShardWorker, failed_check, run_alone
+from orchestrator.worker.work import Done, Environment, Finding, Lost, Outcome, Work, examine, problem_with_node
 
 UNBOUNDED = 64
 """How many nodes are counted on where a type has no limit."""
@@ -77,7 +77,7 @@ def cluster_nodes(types: Sequence[NodeType]) -> list[Node]:
 
 
 def _run_plain(work: Work) -> Outcome:
-    return run_whole(work, own_placement())
+    return run_alone(work, own_placement())
 
 
 class ShardActor(ShardWorker):
@@ -96,6 +96,19 @@ _check = ray.remote(max_retries=0, num_cpus=0)(problem_with_node)
 _failed_check = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(failed_check)
 _node_types = ray.remote(max_retries=0, num_cpus=0, resources={internals.HEAD: 0.001})(node_types)
 _actor: Any = ray.remote(max_restarts=0)(ShardActor)
+
+
+def examine_nodes(environment: Environment) -> list[Finding]:
+    function, calls, findings = ray.remote(max_retries=0, num_cpus=0, max_calls=1)(examine), {}, []
+    for node in (node for node in ray.nodes() if node["Alive"]):
+        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        calls[function.options(scheduling_strategy=there).remote(environment, "GPU" in node["Resources"])] = node
+    for call, node in calls.items():
+        try:
+            findings += ray.get(call)
+        except RayError as error:
+            findings.append(Finding(node["NodeManagerHostname"], "product", False, _last_line(error)))
+    return findings
 
 
 def _options(request: Request, node: str | None, labels: dict[str, str] | None) -> dict[str, Any]:

@@ -32,11 +32,14 @@ def detected_cpus() -> int:
     return int(get_num_cpus())
 
 
-def init_options(folder: Path, memory: int | None, python_path: list[str]) -> dict[str, Any]:
-    """For `ray.init`: its temporary folder, the memory that it may hand out, and additions to the workers' path."""
+def init_options(
+    folder: Path, memory: int | None, python_path: list[str], address: str | None = None
+) -> dict[str, Any]:
+    """For `ray.init`: its temporary folder, the memory to hand out, additions to the workers' path, and its address."""
     from ray.job_config import JobConfig
 
-    return {"_temp_dir": str(folder), "_memory": memory, "job_config": JobConfig(_py_driver_sys_path=python_path)}
+    options = {"_temp_dir": str(folder), "_memory": memory, "_node_ip_address": address}
+    return options | {"job_config": JobConfig(_py_driver_sys_path=python_path)}
 
 
 def preferring(node: str) -> Any:

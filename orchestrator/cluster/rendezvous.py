@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import torch
 import torch.distributed as dist
@@ -21,9 +22,18 @@ def _can_use_gpu() -> bool:
     return bool(ray.get_gpu_ids()) and torch.cuda.is_available()
 
 
+def _use_rays_interface() -> None:
+    """gloo would bind to what the host's name resolves to, which on Debian and Ubuntu is 127.0.1.1."""
+    own = ray.util.get_node_ip_address()
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
 def _join(file: str, backend: str, rank: int, workers: int, seconds: int) -> None:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, NODE_RANK="0")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(workers), LOCAL_WORLD_SIZE=str(workers))
     store = dist.FileStore(file, workers)  # type: ignore[attr-defined]
     dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=timedelta(seconds=seconds))
 
@@ -31,19 +41,14 @@ def _join(file: str, backend: str, rank: int, workers: int, seconds: int) -> Non
 class _Backend(_TorchBackend):  # type: ignore[misc]
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         workers = len(worker_group)
-        backend = "nccl" if workers > 1 and all(worker_group.execute(_can_use_gpu)) else "gloo"
+        backend = "cpu:gloo,cuda:nccl" if all(worker_group.execute(_can_use_gpu)) else "gloo"
         if backend_config.file is None:
+            worker_group.execute(_use_rays_interface)
             super().on_start(worker_group, replace(backend_config, backend=backend))
             return
         file = f"{backend_config.file}-{secrets.token_hex(4)}"  # A store's file serves one start only.
-        ray.get(
-            [
-                internals.start_on_rank(
-                    worker_group, rank, _join, file, backend, rank, workers, backend_config.timeout_s
-                )
-                for rank in range(workers)
-            ]
-        )
+        joins = [(_join, file, backend, rank, workers, backend_config.timeout_s) for rank in range(workers)]
+        ray.get([internals.start_on_rank(worker_group, rank, *join) for rank, join in enumerate(joins)])
 
 
 @dataclass

@@ -7,15 +7,15 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
 
-from orchestrator.cluster import internals
+from orchestrator.cluster import internals, slurm
 from orchestrator.errors import InputError, JobError
 from orchestrator.launch.capacity import Executor
 from orchestrator.task.files import origin
@@ -106,7 +106,7 @@ def _allocation() -> tuple[int, int | None, int | None]:
     return cpus, gpus, max((megabytes << 20) - OBJECT_STORE_BYTES, 1 << 20) if megabytes else None
 
 
-def _start(folder: Path) -> None:
+def _start(folder: Path, address: str | None) -> None:
     import ray
 
     cpus, gpus, memory = _allocation()
@@ -119,7 +119,7 @@ def _start(folder: Path) -> None:
             num_gpus=gpus,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
-            **internals.init_options(folder, memory, [] if installed else [str(ROOT)]),
+            **internals.init_options(folder, memory, [] if installed else [str(ROOT)], address),
             **QUIET,
         )
     except Exception as error:  # Ray raises a bare Exception when its processes do not come up in time.
@@ -130,11 +130,14 @@ def _start(folder: Path) -> None:
 
 
 @contextmanager
-def embedded() -> Iterator[None]:
-    """Ray on this machine alone: on loopback, behind a token of its own, and without the process that reports usage."""
+def embedded(others: Sequence[str] = ()) -> Iterator[None]:
+    """A private Ray, with a token of its own and without the process that reports usage.
+
+    It is on loopback, unless `others` names nodes of a Slurm allocation.
+    """
     prepare_environment()
     os.environ.update(
-        WORKER_ENVIRONMENT | internals.LOOPBACK_ONLY,
+        WORKER_ENVIRONMENT | ({} if others else internals.LOOPBACK_ONLY),
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
         RAY_DISABLE_DOCKER_CPU_WARNING="1",
@@ -143,17 +146,18 @@ def embedded() -> Iterator[None]:
 
     internals.silence_cluster_errors()
     # Ray's sockets live here, and a socket's path has at most 107 bytes.
-    folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if len(tempfile.gettempdir()) < 24 else "/tmp"))
-    others = set(psutil.Process().children(recursive=True))
+    folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp" if others or len(tempfile.gettempdir()) >= 24 else None))
+    before = set(psutil.Process().children(recursive=True))
     try:
         internals.disable_api_server()
         # Workers get the driver's folder first on their path, so it must not be one of the user's.
         with chdir(folder):
-            _start(folder)
-        yield
+            _start(folder, slurm.address_towards(others[0]) if others else None)
+        with slurm.joining(others, *_allocation(), folder) if others else nullcontext():
+            yield
     finally:
         # Left to itself, Ray takes seconds to stop and its agents linger for a minute. Nothing in them is worth saving.
-        ours = set(psutil.Process().children(recursive=True)) - others
+        ours = set(psutil.Process().children(recursive=True)) - before
         ray.shutdown()
         for process in ours:
             with suppress(psutil.Error):
@@ -193,8 +197,9 @@ def joined(address: str) -> Iterator[None]:
 @contextmanager
 def connect(address: str | None, environment: Environment) -> Iterator[Executor]:
     """An executor on the cluster at this address, or else on a private Ray instance."""
-    address = None if address == "local" else address
-    with joined(address) if address else embedded():
+    others = slurm.other_nodes() if address == slurm.ADDRESS else []
+    address = None if address in ("local", slurm.ADDRESS) else address
+    with joined(address) if address else embedded(others):
         from orchestrator.cluster.executor import RayExecutor
 
-        yield RayExecutor(environment, is_remote=bool(address))
+        yield RayExecutor(environment, is_remote=bool(address or others))

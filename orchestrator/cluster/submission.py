@@ -1,11 +1,13 @@
 """A launch as a Ray Job on the cluster's head, and the bundle of code, plan and small files that travels with it."""
 
+import atexit
 import json
 import logging
 import os
 import re
 import secrets
 import shlex
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,18 +27,20 @@ from orchestrator.version import VERSION
 from orchestrator.worker.work import BUNDLE_KEY, WORKER_SECRETS, present
 from orchestrator.workspace.provenance import launcher
 
-MOST_BYTES = 400 << 20
-"""Below Ray's limit on an upload."""
-DRIVER_SECRETS = (
-    "MLFLOW_TRACKING_URI",
-    "MLFLOW_TRACKING_USERNAME",
-    "MLFLOW_TRACKING_PASSWORD",
-    "MLFLOW_TRACKING_TOKEN",
-)
+MOST_BYTES = 95 << 20
+"""With the code, within the 100 MiB that the Jobs API takes."""
+_STORE_SETTINGS = ("MLFLOW_TRACKING_", "MLFLOW_S3_", "MLFLOW_BOTO_", "MLFLOW_HTTP_", "AWS_")
+_STORE_FILES = ("MLFLOW_TRACKING_SERVER_CERT_PATH", "MLFLOW_TRACKING_CLIENT_CERT_PATH", "AWS_CA_BUNDLE")
 _RECORD = "submitted.json"
 
 
-def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[str, str]:
+def store_settings(tracking_uri: str | None) -> dict[str, str]:
+    """How to reach the tracking store and its artifacts. Without a store of the user's, none has to leave here."""
+    names = [name for name in os.environ if name.startswith(_STORE_SETTINGS)]
+    return present(names) | {"MLFLOW_TRACKING_URI": tracking_uri} if tracking_uri else {}
+
+
+def write_bundle(folder: Path, study: Study | None, tracking_uri: str | None) -> dict[str, str]:
     """Fill a folder for Ray to upload. Returns the environment that the launch needs beside it."""
     copy_code(folder)
     # With its entry points at hand, the product need not be installed on the cluster; only its dependencies.
@@ -48,8 +52,8 @@ def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[s
         )
         (information / name).write_text(text, encoding="utf-8")
 
-    inputs = {file.path for job in study.jobs.values() for file in files_of(job.task)}
-    paths = [study.plan.path, *(source.path for source in study.plan.registry.sources)]
+    inputs = {file.path for job in (study.jobs.values() if study else ()) for file in files_of(job.task)}
+    paths = [study.plan.path, *(source.path for source in study.plan.registry.sources)] if study else []
     paths += sorted(path for path in inputs if path.exists() and is_small(path))
     if sum(map(size_of, paths)) > MOST_BYTES:
         raise InputError(
@@ -62,17 +66,16 @@ def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[s
 
     # Ray logs a job's environment and keeps its upload on the head. One gets the key and the other the
     # encrypted secrets, so that neither gives them away.
-    given = present([*WORKER_SECRETS, *DRIVER_SECRETS]) | (
-        {"MLFLOW_TRACKING_URI": tracking_uri} if tracking_uri else {}
-    )
-    sealed = Fernet(key := Fernet.generate_key()).encrypt(json.dumps(given).encode()).decode()
+    given = present(WORKER_SECRETS) | store_settings(tracking_uri)
+    files = {name: Path(given.pop(name)).read_text(encoding="utf-8") for name in _STORE_FILES if name in given}
+    sealed = Fernet(key := Fernet.generate_key()).encrypt(json.dumps([given, files]).encode()).decode()
     here = Origin()
     record = {
         "folder": str(here.folder),
         "home": str(here.home),
         "copies": copies,
         "secrets": sealed,
-        "launcher": launcher(study.plan),
+        "launcher": study and launcher(study.plan),
     }
     (folder / _RECORD).write_text(json.dumps(record), encoding="utf-8")
     return {BUNDLE_KEY: key.decode()}
@@ -81,7 +84,13 @@ def write_bundle(folder: Path, study: Study, tracking_uri: str | None) -> dict[s
 def open_bundle() -> Origin:
     """In a submitted launch: put the secrets into this process's environment, and say where the plan came from."""
     record = json.loads((ROOT / _RECORD).read_bytes())
-    os.environ.update(json.loads(Fernet(os.environ.pop(BUNDLE_KEY)).decrypt(record["secrets"])))
+    given, files = json.loads(Fernet(os.environ.pop(BUNDLE_KEY)).decrypt(record["secrets"]))
+    for name, text in files.items():
+        descriptor, given[name] = tempfile.mkstemp(".pem")  # Only its owner can read it.
+        atexit.register(os.unlink, given[name])
+        with os.fdopen(descriptor, "w") as file:
+            file.write(text)
+    os.environ.update(given)
     return Origin(
         Path(record["folder"]),
         Path(record["home"]),
@@ -91,6 +100,10 @@ def open_bundle() -> Origin:
 
 
 POLL_SECONDS = 1.0
+
+
+class HeadLost(InputError):
+    """The head does not answer, or has lost the launch."""
 
 
 class Submissions:
@@ -112,9 +125,11 @@ class Submissions:
             yield
         except Exception as error:
             if "status code 404" in str(error):
-                raise InputError(
+                raise HeadLost(
                     f"the Ray cluster at {self._address} has no such launch; give the id that `submit` printed."
                 ) from None
+            if isinstance(error, OSError) or "status code 5" in str(error):
+                raise HeadLost(str(refusal(self._address, error))) from None
             raise refusal(self._address, error) from None
 
     def submit(self, name: str, arguments: list[str], bundle: Path, environment: dict[str, str]) -> str:
@@ -125,10 +140,16 @@ class Submissions:
         }
         with self._talking():
             return self._client.submit_job(
-                entrypoint=shlex.join(["exec", "python", "-m", "orchestrator", *arguments]),
+                entrypoint=shlex.join(["exec", "python", "-m", "orchestrator.cluster.supervisor", *arguments]),
                 submission_id=f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:40] or 'plan'}-{secrets.token_hex(3)}",
                 runtime_env={"working_dir": str(bundle), "env_vars": environment},
             )
+
+    def has(self, launch: str) -> bool:
+        """Whether it is running, or ended by itself."""
+        with self._talking():
+            found = [each for each in self._client.list_jobs() if each.submission_id == launch]
+        return any(each.status.value != "FAILED" or each.driver_exit_code is not None for each in found)
 
     def exit_code(self, launch: str) -> int | None:
         """None while it runs."""
@@ -136,6 +157,8 @@ class Submissions:
             details = self._client.get_job_info(launch)
         if not details.status.is_terminal():
             return None
+        if details.status.value == "FAILED" and details.driver_exit_code is None:
+            raise HeadLost(f"the cluster lost this launch ({(details.message or '')[:200]}); submit it again.")
         return {"SUCCEEDED": 0, "STOPPED": REQUEUE}.get(details.status.value, max(details.driver_exit_code or 1, 1))
 
     def lines(self, launch: str) -> Iterator[str]:

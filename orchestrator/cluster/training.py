@@ -1,4 +1,4 @@
-"""Runs a training job through Ray Train. Checkpoints and retries are ours, so it serves to start the process group."""
+"""Runs a training of several workers through Ray Train. Checkpoints and retries are ours."""
 
 import ipaddress
 import os
@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from orchestrator.launch.capacity import Request
-from orchestrator.worker.run import LOST_A_PEER, Placement, run_whole
+from orchestrator.worker.run import LOST_A_PEER, Placement, run_rank
 from orchestrator.worker.work import Done, Interrupted, Lost, Outcome, Work
 from orchestrator.workspace.jobs import Failure
 
@@ -17,9 +17,7 @@ from orchestrator.workspace.jobs import Failure
 def own_placement(rank: int = 0, workers: int = 1) -> Placement:
     ids = tuple(str(each) for each in ray.get_gpu_ids())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return Placement(
-        ray.get_runtime_context().get_node_id(), ids, visible.index(ids[0]) if ids else None, rank, workers
-    )
+    return Placement(ray.get_runtime_context().get_node_id(), ids, tuple(map(visible.index, ids)), rank, workers)
 
 
 class Ended(Exception):
@@ -31,12 +29,11 @@ def _train_on_worker(work: Work) -> Outcome:
     import torch.distributed as dist
 
     context = ray.train.get_context()
-    outcome = run_whole(work, own_placement(context.get_world_rank(), context.get_world_size()))
+    outcome = run_rank(work, own_placement(context.get_world_rank(), context.get_world_size()))
     if not isinstance(outcome, Done):
         raise Ended(outcome)
     everyone: list[Any] = [outcome.hardware] * context.get_world_size()
-    if len(everyone) > 1:
-        dist.all_gather_object(everyone, outcome.hardware, group=dist.new_group(backend="gloo"))
+    dist.all_gather_object(everyone, outcome.hardware)
     return replace(outcome, hardware=tuple(place for places in everyone for place in places))
 
 
@@ -47,7 +44,7 @@ def fit(work: Work, request: Request, labels: dict[str, str] | None) -> Outcome:
     from orchestrator.cluster.rendezvous import Rendezvous
 
     resources = {"CPU": request.cpus, "GPU": request.gpus, "memory": request.memory}
-    one_machine = request.workers == 1 or ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+    one_machine = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
     train: Any = lambda: _train_on_worker(work)  # noqa: E731 (Ray Train counts the parameters, so a partial will not do)
     trainer: Any = TorchTrainer(
         train,

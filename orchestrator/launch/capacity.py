@@ -217,7 +217,8 @@ class Executor(Protocol):
 
     def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> Any: ...
 
-    def train(self, work: Work, request: Request, ended: OnOutcome) -> Any: ...
+    def train(self, work: Work, request: Request, ended: OnOutcome) -> Any:
+        """For a training on several workers."""
 
     def cancel(self, call: Any) -> None:
         """End what `run` or `train` returned. It then ends as lost."""

@@ -1,6 +1,7 @@
 """One launch from plan to end: it has the missing work done and published, until a signal stops it."""
 
 import itertools
+import os
 import pickle
 import signal
 import time
@@ -39,11 +40,15 @@ _SIGNALS = {
     signal.SIGUSR1: (LONGEST_STOP_SECONDS, REQUEUE),
 }
 LAST_WORDS_SECONDS = 3.0
+SLURM_GRACE_SECONDS = 20.0
+"""After SIGTERM, within the 30 that Slurm gives by default."""
 
 
 class StopRequest:
     def __init__(self) -> None:
         self.exit_code: int | None = None
+        self.is_warning = False
+        """Whether it is the signal that Slurm sends before the time limit, and no other came."""
         self._deadline: float | None = None
 
     def listen(self, *, to_keyboard: bool) -> None:
@@ -54,6 +59,9 @@ class StopRequest:
 
     def _receive(self, number: int, _: Any) -> None:
         seconds, code = _SIGNALS[signal.Signals(number)]
+        self.is_warning = number == signal.SIGUSR1 and (self.is_warning or self._deadline is None)
+        if number == signal.SIGTERM and "SLURM_JOB_ID" in os.environ:
+            seconds = SLURM_GRACE_SECONDS
         if self._deadline is None:
             self._deadline, self.exit_code = time.monotonic() + seconds, code
         elif number == signal.SIGINT:
@@ -83,6 +91,8 @@ class Ending:
     """Of this launch, and of earlier ones that it did not try again."""
     blocked: list[str] = field(default_factory=list)
     unfinished: int = 0
+    advanced: bool = False
+    """Whether a job ended, or saved more than it began with."""
     unpublished: list[Job] = field(default_factory=list)
     store_problem: str | None = None
 
@@ -233,6 +243,7 @@ class Launch:
         self._ending.failures |= queue.failures
         self._ending.blocked += queue.blocked
         self._ending.ran += queue.committed
+        self._ending.advanced |= queue.advanced
         if queue.remaining or self._stop.exit_code:
             self._ending.unfinished = len(queue.remaining) + len(selection.waiting)
 

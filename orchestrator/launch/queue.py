@@ -160,6 +160,8 @@ class JobQueue:
         self.remaining = set(requests)
         self.results = {key: each.result for key, each in statuses.items() if each.result and key not in requests}
         self.committed = 0
+        self.advanced = False
+        self._began_with: dict[str, str] = {}
         self.workspace = workspace
         self._environment = environment
         self._frozen = frozen
@@ -242,7 +244,8 @@ class JobQueue:
         packed, threads = pack(job.task, self._output_of, self._frozen), max(1, int(self.requests[job.key].cpus))
         work = Work(self._environment, packed, folder, threads, attempt.started, provenance)
         self.open[job.key] = OpenJob(job, store, lock, attempt, work)
-        saved = attempt.previous and folder.saved()
+        saved = folder.saved() if attempt.previous else ""
+        self._began_with.setdefault(job.key, saved)
         self._tell(job, "started", f"from {saved}" if saved else f"again, as {status.problem}" * bool(status.problem))
         for note in notes:
             self._tell(job, "note", note)
@@ -278,7 +281,7 @@ class JobQueue:
             self.fail(opened, failure_of(error))
             return
         self._close(opened)
-        self.committed += 1
+        self.committed, self.advanced = self.committed + 1, True
         self._done(opened.job, manifest, "")
         with suppress(OSError):  # A resumed job may have said a thing twice.
             for note in dict.fromkeys(opened.work.folder.notes.read_text("utf-8", "replace").splitlines()):
@@ -351,7 +354,8 @@ class JobQueue:
 
     def interrupt(self, opened: OpenJob) -> None:
         self._close(opened)
-        self._tell(opened.job, "interrupted", f"with {saved}" if (saved := opened.work.folder.saved()) else "")
+        self.advanced |= (saved := opened.work.folder.saved()) != self._began_with[opened.job.key]
+        self._tell(opened.job, "interrupted", f"with {saved}" if saved else "")
 
     def note_stranded(self, request: Request) -> None:
         """Say once that work waits for a kind of node which the cluster has lost."""

@@ -17,7 +17,7 @@ from orchestrator.plan.study import Job
 from orchestrator.task.base import ShardedTask, TrainingTask
 from orchestrator.task.context import ProgressWriter
 from orchestrator.worker.shards import model_key_of
-from orchestrator.worker.work import Done, Lost, Outcome
+from orchestrator.worker.work import Done, Interrupted, Lost, Outcome
 from orchestrator.workspace.jobs import Failure
 
 Rank = tuple[int, int]
@@ -63,7 +63,7 @@ class Lane:
             else:
                 self._queue.requeue(opened)
 
-        if isinstance(job.task, TrainingTask):
+        if self.request.workers > 1:
             call = self._executor.train(opened.work, self.request, ended)
         else:
             call = self._executor.run(opened.work, self.request, self._capacity.node_of(slot), ended)
@@ -220,7 +220,7 @@ class ActorLane(Lane):
             self.release(actor)
 
     def _send(self, actor: Actor, job: _Sharded) -> None:
-        piece, sent = job.waiting.popleft(), time.monotonic()
+        piece, sent, shards = job.waiting.popleft(), time.monotonic(), job.opened.work.folder.shards
         job.running += 1
         actor.idle_since, actor.job = None, job.opened
         if piece[0] == "shard":
@@ -232,10 +232,14 @@ class ActorLane(Lane):
                 actor.idle_since = time.monotonic()
             else:
                 self.release(actor)  # After an error, its model or its GPU may be in any state.
+            if isinstance(outcome, Interrupted) and piece[0] == "shard" and (shards / piece[1].name).exists():
+                outcome = Done()  # A worker that was given up for lost has saved it after all.
             if not self._goes_on(job.opened, outcome, sent):
                 return
             if isinstance(outcome, Done):
                 self._advance(job, piece[0], outcome)
+            elif piece[0] == "finish":  # Its worker may still be writing, so the attempt moves out of its reach.
+                self._queue.requeue(job.opened)
             else:
                 job.waiting.appendleft(piece)
 
@@ -268,7 +272,7 @@ class Scheduler:
         self._queue = queue
         self._capacity = capacity
         self._executor = executor
-        self._lanes: dict[tuple[bool, bool, Request], Lane] = {}
+        self._lanes: dict[tuple[bool, Request], Lane] = {}
         self._looked = time.monotonic()
 
     def run(self, deadline: Callable[[], float | None], tick: Callable[[], None]) -> None:
@@ -298,7 +302,7 @@ class Scheduler:
     def _dispatch(self) -> None:
         for job in self._queue.take_ready():
             sharded, request = isinstance(job.task, ShardedTask), self._queue.requests[job.key]
-            kind = (sharded, isinstance(job.task, TrainingTask), request)
+            kind = (sharded, request)
             if kind not in self._lanes:
                 self._lanes[kind] = (ActorLane if sharded else Lane)(
                     request, self._queue, self._capacity, self._executor

@@ -66,7 +66,7 @@ class Resources(Params):
         return amount
 
 
-def _seconds(value: Any) -> float:
+def seconds_of(value: Any) -> float:
     parts = re.fullmatch(r"(?:([\d.]+)d)? ?(?:([\d.]+)h)? ?(?:([\d.]+)m(?:in)?)? ?(?:([\d.]+)s)?", str(value))
     with suppress(ValueError):
         if parts and (
@@ -81,7 +81,7 @@ class Options(Params):
 
     partial: bool = False
     """Go on without the gathered cells that have failed, and name them."""
-    timeout: Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)] | None = None
+    timeout: Annotated[float, BeforeValidator(seconds_of, json_schema_input_type=str)] | None = None
     """End a job that has run this long in one launch, such as 2h. Its checkpoints stay."""
     priority: int = 0
     """Higher ones start first, and so do the jobs that they need."""

@@ -6,7 +6,7 @@ import gc
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -239,7 +239,7 @@ class Context:
         self,
         root: Path,
         *,
-        gpu: int | None = None,
+        gpus: Sequence[int] = (),
         rank: int = 0,
         workers: int = 1,
         watch: FileWatch | None = None,
@@ -249,7 +249,7 @@ class Context:
     ) -> None:
         self._job = JobFolder(root)
         self._watch = watch or FileWatch()
-        self._gpu = gpu
+        self._gpus = gpus
         self._progress = ProgressWriter(self._job)
         self._reported = 0.0
         self.folder = self._job.output
@@ -263,15 +263,20 @@ class Context:
         self.workers = workers
 
     @cached_property
-    def device(self) -> str:
-        """The torch device that the job was given."""
-        if self._gpu is None or gpus_are_logical():
-            return "cpu"
+    def devices(self) -> list[str]:
+        """The torch devices that the job was given."""
+        if not self._gpus or gpus_are_logical():
+            return ["cpu"]
         import torch
 
-        require_gpu(self._gpu)
-        torch.cuda.set_device(self._gpu)
-        return f"cuda:{self._gpu}"
+        for gpu in self._gpus:
+            require_gpu(gpu)
+        torch.cuda.set_device(self._gpus[0])
+        return [f"cuda:{gpu}" for gpu in self._gpus]
+
+    @property
+    def device(self) -> str:
+        return self.devices[0]
 
     def save(self, name: str, rows: pa.Table | Mapping[str, Any] | list[dict[str, Any]], caption: str = "") -> None:
         """Save a table of the result. The caption stands above it where it is printed."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from orchestrator.plan.study import Job, Study
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.store import Receipt, Store, without_password
+from orchestrator.tracking.store import Receipt, Store, trouble_with_store
 from orchestrator.tracking.view import RunView
 from orchestrator.workspace.jobs import Manifest
 from orchestrator.workspace.status import JobStatus, status_of
@@ -92,7 +92,7 @@ class Publisher:
                     break
                 self._publish(self._experiment, job)
             except Exception as error:  # Whatever is wrong with the store, the work goes on.
-                problem = without_password(" ".join(str(error).split()))[:300] or type(error).__name__
+                problem = trouble_with_store(error)
                 failed, self._experiment = self._busy, None  # What it knew of the store may no longer hold.
                 if failed is None or failed in refused:
                     break

@@ -50,6 +50,14 @@ def without_password(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def trouble_with_store(error: Exception) -> str:
+    extra = {"psycopg2": "postgres", "psycopg": "postgres", "boto3": "s3", "botocore": "s3"}.get(
+        getattr(error, "name", "")
+    )
+    fix = f"; install this product with its extra [{extra}]" if extra else ""
+    return (without_password(" ".join(str(error).split()))[:300] or type(error).__name__) + fix
+
+
 def _sqlite(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
@@ -135,6 +143,16 @@ class Store:
             self._follow_move()
         return client
 
+    def problem(self) -> str | None:
+        """Why it cannot be read, if it cannot."""
+        try:
+            client = self.client()
+            with self.turn():
+                client.search_experiments(max_results=1)
+        except Exception as error:
+            return trouble_with_store(error)
+        return None
+
     def _follow_move(self) -> None:
         """MLflow stores where artifacts are as absolute paths, which a moved or copied workspace has to correct."""
         note, here = self.workspace.mlflow / "location.json", self.artifacts.as_uri()
@@ -168,7 +186,7 @@ def experiments(store: Store) -> dict[str, str]:
         with store.turn():
             found = {name: client.get_experiment_by_name(name) for name in names}
     except Exception as error:
-        raise JobError(f"cannot read MLflow at {store.shown}: {without_password(str(error))[:300]}") from None
+        raise JobError(f"cannot read MLflow at {store.shown}: {trouble_with_store(error)}") from None
     return {name: each.experiment_id for name, each in found.items() if each and each.lifecycle_stage == "active"}
 
 

@@ -40,10 +40,14 @@ class Placement:
 
     node: str
     gpu_ids: tuple[str, ...] = ()
-    gpu: int | None = None
-    """The first of them, as torch numbers it."""
+    gpus: tuple[int, ...] = ()
+    """The same, as torch numbers them."""
     rank: int = 0
     workers: int = 1
+
+    @property
+    def gpu(self) -> int | None:
+        return next(iter(self.gpus), None)
 
 
 @contextmanager
@@ -158,6 +162,8 @@ def perform(
             return Lost(problem.removesuffix("."), placement.node)
         _checked.add(work.environment.workspace_lock)
     os.environ.update(work.environment.secrets, RAYON_NUM_THREADS=str(work.threads))
+    if torch := sys.modules.get("torch"):  # The process has served another job.
+        torch.set_num_threads(work.threads)
     if not placement.gpu_ids:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves every GPU visible to work that reserved none.
     try:
@@ -169,7 +175,7 @@ def perform(
                 watch = FileWatch(files_of(task := unpack(work.task)))
                 context = Context(
                     work.folder.root,
-                    gpu=placement.gpu,
+                    gpus=placement.gpus,
                     rank=placement.rank,
                     workers=placement.workers,
                     watch=watch,
@@ -218,9 +224,19 @@ def _lost_a_peer(error: Exception) -> bool:
     return isinstance(error, DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))
 
 
-def run_whole(work: Work, placement: Placement) -> Outcome:
-    """A plain job, or one rank of a training."""
+def run_rank(work: Work, placement: Placement) -> Outcome:
+    """One rank of a training."""
     return perform(work, placement, lambda task, context, _: task.run(context), last=True)
+
+
+def run_alone(work: Work, placement: Placement) -> Outcome:
+    """A plain job, or a training of one worker."""
+    return perform(work, placement, lambda task, context, _: _run_alone(task, context), last=True)
+
+
+def _run_alone(task: Task | TrainingTask, context: Context) -> None:
+    with _process_group() if isinstance(task, TrainingTask) else nullcontext():
+        task.run(context)
 
 
 class ShardWorker:
@@ -255,9 +271,10 @@ def run_task(task: Task | ShardedTask | TrainingTask, folder: Path, *, gpu: int 
     damage = job.pass_over_damage()
     if not job.latest_checkpoint():
         shutil.rmtree(job.output, ignore_errors=True)
-    job.output.mkdir(parents=True, exist_ok=True)
+    for each in (job.output, job.scratch):
+        each.mkdir(parents=True, exist_ok=True)
     watch = FileWatch(files_of(task))
-    context = Context(job.root, gpu=gpu, watch=watch)
+    context = Context(job.root, gpus=() if gpu is None else (gpu,), watch=watch)
     for sentence in damage:
         context.note(sentence)
     for check in (task.check, *task.node_checks()):
@@ -267,15 +284,14 @@ def run_task(task: Task | ShardedTask | TrainingTask, folder: Path, *, gpu: int 
             run_shard(task, shard, job, context, watch)
         finish_shards(task, [shard.name for shard in shards], job, context)
     else:
-        with _process_group() if isinstance(task, TrainingTask) else nullcontext():
-            task.run(context)
+        _run_alone(task, context)
     watch.require_untouched()
     return Input(key, task, location=job.output)
 
 
 @contextmanager
 def _process_group() -> Iterator[None]:
-    """A group of one on loopback, so that a training can call `torch.distributed` as it does under Ray."""
+    """A group of one on loopback, so that a training can call `torch.distributed` as it does among several."""
     import torch.distributed as dist
 
     if dist.is_initialized():

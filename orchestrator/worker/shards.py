@@ -80,6 +80,8 @@ def run_shard(task: ShardedTask, shard: Shard, job: JobFolder, context: Context,
         for name, rows in tables.items():
             write_table(folder / f"{name}.parquet", rows)
         watch.require_untouched()
+        if (job.shards / shard.name).exists() or not job.scratch.exists():
+            context.stop()  # This worker was given up for lost, and another has done its work.
     print(f"Saved shard {shard.number}.")
 
 

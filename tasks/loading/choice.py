@@ -194,7 +194,7 @@ class ModelTask(ShardedTask):
         build = training.network if isinstance(training, ModuleTraining) else None
         loaded = context.models.get(
             fingerprint([self.model_key(), str(folder)]),
-            lambda: LanguageModel(folder, self.precision, context.device, self._random_seed(), build),
+            lambda: LanguageModel(folder, self.precision, context.devices, self._random_seed(), build),
         )
         with self.ablation.applied_to(loaded) if self.ablation else nullcontext():
             tables = {name: as_table(rows) for name, rows in self.measure(loaded, shard.get("$part", shard)).items()}

@@ -14,6 +14,7 @@ from torch import nn
 
 from models.ablation import CannotAblate
 from models.awd_lstm import AwdLstm, LstmConfig
+from models.placement import place
 from models.scoring.prefix_tree import Query
 from models.scoring.scorers import LstmScorer, ModuleScorer, Scorer, is_causal
 from models.weights import load_weights
@@ -28,7 +29,12 @@ class LanguageModel:
     """Its `tokenizer` is a `tokenizers.Tokenizer`."""
 
     def __init__(
-        self, folder: Path, precision: str, device: str, random_seed: int | None, build: Callable[[], nn.Module] | None
+        self,
+        folder: Path,
+        precision: str,
+        devices: Sequence[str],
+        random_seed: int | None,
+        build: Callable[[], nn.Module] | None,
     ) -> None:
         """With a seed, its architecture with fresh weights. `build` makes the network of a training of one's own."""
         self.vocabulary = Vocabulary.of(folder)
@@ -36,7 +42,7 @@ class LanguageModel:
             network, self._new_scorer = _load(folder, getattr(torch, precision), random_seed, build)
         except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
             raise InputError(f"cannot load {folder} as a causal language model: {str(error).splitlines()[0]}") from None
-        self.network = network.eval().to(device)
+        self.network = place(network.eval(), devices if hasattr(network, "base_model") else devices[:1])
         self._ablation = ""
         self._scorers: dict[str, Scorer] = {}
         """By ablation, since a scorer's check of its fast path holds only for the model as it then was."""
@@ -113,4 +119,4 @@ def _load(
 
 def _load_pyfunc(pointer: str) -> LanguageModel:
     """`mlflow.pyfunc.load_model` calls this with the file that says where a run's weights are."""
-    return LanguageModel(Path(json.loads(Path(pointer).read_bytes())), "float32", "cpu", None, None)
+    return LanguageModel(Path(json.loads(Path(pointer).read_bytes())), "float32", ["cpu"], None, None)

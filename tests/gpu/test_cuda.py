@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from models import placement
 from models.scoring.transformer import TransformerScorer
 from orchestrator import run_task
 from orchestrator.task.gpu import require_gpu
@@ -61,3 +62,14 @@ def test_translation(trainings, settings, tmp_path):
     task = Evaluate.model_validate({"model": trainings.run("translator"), "precision": "float64", **settings})
     on_gpu, on_cpu = (run_task(task, tmp_path / str(gpu), gpu=gpu).table("translations") for gpu in (0, None))
     assert on_gpu == on_cpu
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_model_that_is_spread_over_two_gpus(monkeypatch):
+    model, queries = tiny("llama", num_hidden_layers=8), branching_queries()
+    expected = np.concatenate([plain(model, query) for query in queries])
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    monkeypatch.setattr(placement, "USABLE", 0.8 * size / torch.cuda.mem_get_info(0)[0])
+    scorer = TransformerScorer(placement.place(model, ["cuda:0", "cuda:1"]))
+    assert len({parameter.device for parameter in model.parameters()}) == 2
+    np.testing.assert_allclose(np.concatenate(scorer.surprisal(queries)), expected, atol=1e-6)

@@ -1,7 +1,10 @@
 """`gc` and the other commands that need no Ray, called in this process."""
 
 import json
+import os
+import re
 import time
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -127,3 +130,26 @@ def test_init_tasks_schema_and_version(project):
 def test_the_shell_completes_plans():
     environment = {"_ORCHESTRATOR_COMPLETE": "complete_bash", "COMP_WORDS": "orchestrator run qui", "COMP_CWORD": "2"}
     assert CliRunner().invoke(app, env=environment, prog_name="orchestrator").output.split() == ["quickstart"]
+
+
+def test_doctor_names_what_would_stop_a_launch(project):
+    assert "Nothing was found" in project.call("doctor")
+    output = project.call("doctor", "--tracking-uri", "http://me:sesame@127.0.0.1:1", code=1)
+    assert re.search("tracking store +PROBLEM", output) and "sesame" not in output
+
+
+def test_the_settings_of_a_store_travel_only_with_that_store(tmp_path, monkeypatch):
+    from orchestrator.cluster import submission
+
+    (certificate := tmp_path / "ca.pem").write_text("a certificate")
+    given = {"AWS_SECRET_ACCESS_KEY": "sesame", "MLFLOW_S3_ENDPOINT_URL": "s", "MLFLOW_TRACKING_INSECURE_TLS": "false"}
+    monkeypatch.setattr(os, "environ", given | {"MLFLOW_TRACKING_SERVER_CERT_PATH": str(certificate)})
+    assert submission.store_settings(None) == {}
+    (bundle := tmp_path / "bundle").mkdir()
+    monkeypatch.setattr(os, "environ", submission.write_bundle(bundle, None, "https://mlflow"))
+    assert "sesame" not in (bundle / "submitted.json").read_text()
+    certificate.unlink()
+    monkeypatch.setattr(submission, "ROOT", bundle)
+    submission.open_bundle()
+    assert given.items() <= os.environ.items()
+    assert Path(os.environ["MLFLOW_TRACKING_SERVER_CERT_PATH"]).read_text() == "a certificate"

@@ -102,7 +102,9 @@ def test_a_training_in_mlflow_and_on_disk(project):
     assert "Read: [text](" in page and "Reported in: [report](" in page
     assert len([name for name in runs["report"].data.metrics if name.startswith("valid_loss/")]) == 4
     model = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
-    assert model.predict(["harbor, blanket"])[0] > 0 and not list(project.workspace.glob("mlflow/**/*.safetensors"))
+    assert model.predict(["Alice copied the list"])[0] > 0 and not list(
+        project.workspace.glob("mlflow/**/*.safetensors")
+    )
 
     there = ["--workspace", "moved"]
     project.call("export", "plan.yaml", "out", "--weights", *there)

@@ -11,6 +11,7 @@ import pytest
 import ray
 
 from orchestrator.cluster import internals
+from orchestrator.cluster.submission import MOST_BYTES
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,7 @@ def test_the_names_of_settings(monkeypatch):
     from ray._private import ray_constants
     from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR as variable
 
+    assert MOST_BYTES + (4 << 20) < ray_constants.DASHBOARD_CLIENT_MAX_SIZE
     assert internals.HEAD == HEAD_NODE_RESOURCE_NAME
     assert [*internals.LOOPBACK_ONLY] == [ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR]
     monkeypatch.setenv(variable, json.dumps({"runtime_env": {"working_dir": "x"}}))

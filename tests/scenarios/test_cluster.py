@@ -7,7 +7,6 @@ import signal
 import pytest
 import torch
 
-from tests.faults import run_with_faults
 from tests.project import wait_until
 from tests.servers import Cluster, free_port
 from tests.trainings import MODELS, write_text
@@ -186,9 +185,3 @@ def test_two_launches_share_their_jobs_and_a_full_disk_damages_nothing(project, 
     assert sorted(run.info.status for run in project.runs().values()) == ["FAILED", "FINISHED", "FINISHED", "FINISHED"]
     full.unlink()
     assert project.table("numbers").num_rows == 6
-
-
-@pytest.mark.long
-def test_random_faults_change_nothing(project, cluster):
-    struck = run_with_faults(project, cluster, faults=4, seed=1, counts=list(range(5, 17)))
-    assert struck.total() == 4

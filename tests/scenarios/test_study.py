@@ -27,7 +27,7 @@ steps:
     task: hanging.train
     params: {{corpus: $text, model: {MODELS["gpt2"]}, learning_rate: $rate, seed: $seed, epochs: 2}}
     resources: {{cpus: 1}}
-    timeout: 40s
+    timeout: 25s
   best: {{task: select, gather: all, partial: true, params: {{among: $lm, min: valid_loss, over: seed}}}}
   longer: {{task: hanging.train, params: {{continue_from: $best, epochs: 3}}}}
   stimuli: {{task: vignettes.build, params: {{set_sizes: 2, lengths: 4}}}}
@@ -55,9 +55,9 @@ def test_a_timeout_ends_every_kind_of_job_keeps_what_it_saved_and_frees_its_room
         vars: {timeout: 3s}
         steps:
           numbers: {task: toy.numbers}
-          plain: {task: toy.numbers, params: {count: 1}, timeout: $timeout, resources: {cpus: 2}}
-          sum: {task: toy.sum, timeout: $timeout, resources: {cpus: 2}}
-          powers: {task: toy.powers, params: {numbers: $numbers}, timeout: $timeout, resources: {cpus: 2}}
+          plain: {task: toy.numbers, params: {count: 1}, timeout: $timeout}
+          sum: {task: toy.sum, timeout: $timeout}
+          powers: {task: toy.powers, params: {numbers: $numbers}, timeout: $timeout}
     """)
     gates = [project.write(f"gate {what}", "") for what in ("numbers 1", "step 3", "shard 2^2")]
     assert "3 jobs failed" in project.cli("run", "plan.yaml", code=1)
