@@ -4,13 +4,16 @@ import argparse
 import resource
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import own_process
 from orchestrator import run_task
+from tasks.heads.ablate import Ablate
 from tasks.lm.corpus import Corpus
+from tasks.surprisal.score import Score as Surprisal
 from tasks.vignettes.build import Build
 from tasks.vignettes.score import Score
 
@@ -36,6 +39,21 @@ def score(folder: Path, model: str, copies: int) -> None:
     run_task(Score.model_validate({"model": model, "vignettes": vignettes}), folder)
 
 
+def read(folder: Path, model: str, sentences: Path, copies: int) -> None:
+    """Each copy's sentences begin with its number, so that none shares work with another."""
+    lines = sentences.read_text(encoding="utf-8").splitlines()
+    (folder / "texts.txt").write_text("".join(f"{n}: {line}\n" for n in range(copies) for line in lines), "utf-8")
+    began = time.monotonic()
+    run_task(Surprisal.model_validate({"model": model, "texts": folder / "texts.txt"}), folder)
+    print(f"{copies * len(lines):,} texts: {time.monotonic() - began:.0f} s, loading included")
+
+
+def sweep(folder: Path, model: str, copies: int) -> None:
+    """24 vignettes for each copy, without each layer's heads in turn."""
+    vignettes = run_task(Build(sets=8, rotations=copies), folder)
+    run_task(Ablate.model_validate({"model": model, "vignettes": vignettes, "each": "layer"}), folder)
+
+
 def tokenize(folder: Path, text: Path, megabytes: int) -> None:
     """The text over and over. Each copy's words get a suffix now and then, so that new words keep coming."""
     lines = text.read_text(encoding="utf-8").splitlines()
@@ -49,15 +67,21 @@ def tokenize(folder: Path, text: Path, megabytes: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     cases = parser.add_subparsers(dest="case", required=True)
-    cases.add_parser("scoring").add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--model", default="openai-community/gpt2")
+    for name in ("scoring", "heads"):
+        cases.add_parser(name)
+    cases.add_parser("texts").add_argument("text", type=Path, help="a file with a sentence on each line")
     cases.add_parser("corpus").add_argument("text", type=Path, help="a text file, which is repeated up to 500 MB")
     arguments = parser.parse_args()
-    if arguments.case == "corpus":
-        small, large = (peak_megabytes(tokenize, arguments.text, megabytes) for megabytes in (50, 500))
-        print(f"50 MB of text: {small:.0f} MB; 500 MB of text: {large:.0f} MB; ratio {large / small:.2f}")
-        return
-    few, many = (peak_megabytes(score, arguments.model, copies) for copies in (1, 10))
-    print(f"690 vignettes: {few:.0f} MB; 6,900 vignettes: {many:.0f} MB; ratio {many / few:.2f}")
+    text = getattr(arguments, "text", None)
+    case, given, unit = {
+        "scoring": (score, [arguments.model], 1),
+        "heads": (sweep, [arguments.model], 1),
+        "texts": (read, [arguments.model, text], 1),
+        "corpus": (tokenize, [text], 50),
+    }[arguments.case]
+    small, large = (peak_megabytes(case, *given, unit * times) for times in (1, 10))  # type: ignore[arg-type]
+    print(f"{small:.0f} MB, and {large:.0f} MB for ten times as much; ratio {large / small:.2f}")
 
 
 if __name__ == "__main__":

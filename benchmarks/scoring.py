@@ -15,11 +15,11 @@ from minicons.scorer import IncrementalLMScorer
 from benchmarks.harness import matrix_share, options, own_process, race, seconds, set_up
 from orchestrator import as_table
 from tasks.analysis.rows import Row
+from tasks.analysis.vignette import write_out
 from tasks.loading.hub import find_model, folder_of
 from tasks.loading.language_model import LanguageModel
 from tasks.vignettes.build import Build
 from tasks.vignettes.score import score_rows
-from tasks.vignettes.vignette import write_out
 
 BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16, 32), "cuda": (16, 32, 64, 128, 256)}
 PROBED_TEXTS = {"cpu": 32, "cuda": 512}

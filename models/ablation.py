@@ -38,6 +38,22 @@ def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
     return found
 
 
+def blocks_of(model: PreTrainedModel) -> list[nn.Module]:
+    """Its layers, from the bottom up."""
+    count = model.config.get_text_config().num_hidden_layers
+    return list(next(each for each in model.modules() if isinstance(each, nn.ModuleList) and len(each) == count))
+
+
+def output_projections(model: PreTrainedModel) -> list[nn.Module]:
+    """For each layer, the one whose input is the heads' outputs side by side."""
+    names = [
+        (layer, next((name for name in _OUTPUTS if hasattr(layer, name)), None)) for layer in _attention_layers(model)
+    ]
+    if getattr(model.config, "slow_but_exact", False) or not all(name for _, name in names):  # BLOOM then bypasses it.
+        raise CannotAblate(f"it is not known here where a {model.config.model_type} model joins its heads")
+    return [layer.get_submodule(str(name)) for layer, name in names]
+
+
 def _queries_and_keys(model: PreTrainedModel) -> Iterator[Tensor]:
     """Views of each layer's query and key weights, as (heads, head width, inputs)."""
     layers, config = _attention_layers(model), model.config.get_text_config()
@@ -68,13 +84,16 @@ def shuffled_queries_and_keys(model: PreTrainedModel, seed: int, *, within_heads
 
 
 @contextmanager
-def silenced_heads(model: PreTrainedModel, heads: Mapping[int, Sequence[int] | None]) -> Iterator[None]:
-    """The given heads of each given layer, or all of them for None, add nothing to the layer's output."""
-    layers, count = _attention_layers(model), model.config.get_text_config().num_attention_heads
+def silenced_heads(
+    model: PreTrainedModel, heads: Mapping[int, Sequence[int] | None], means: Tensor | None = None
+) -> Iterator[None]:
+    """The given heads of each given layer, or all of them for None, put out zeros; or their `means` (layers, width)."""
+    layers, count = output_projections(model), model.config.get_text_config().num_attention_heads
 
-    def silence(chosen: list[int], _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-        by_head: Tensor = inputs[0].unflatten(-1, (count, -1))  # (…, heads, head width)
-        return by_head.index_fill(-2, torch.tensor(chosen, device=by_head.device), 0).flatten(-2)
+    def silence(number: int, chosen: list[int], _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        by_head: Tensor = inputs[0].unflatten(-1, (count, -1)).clone()  # (…, heads, head width)
+        by_head[..., chosen, :] = 0 if means is None else means[number].view(count, -1)[chosen].to(by_head)
+        return by_head.flatten(-2)
 
     with ExitStack() as hooks:
         for number, chosen in heads.items():
@@ -82,9 +101,6 @@ def silenced_heads(model: PreTrainedModel, heads: Mapping[int, Sequence[int] | N
                 raise CannotAblate(f"there is no layer {number}; its layers are 0 to {len(layers) - 1}")
             if chosen and max(chosen) >= count:
                 raise CannotAblate(f"there is no head {max(chosen)}; a layer's heads are 0 to {count - 1}")
-            name = next((name for name in _OUTPUTS if hasattr(layers[number], name)), None)
-            if name is None or getattr(model.config, "slow_but_exact", False):  # BLOOM then bypasses the layer.
-                raise CannotAblate(f"it is not known here where a {model.config.model_type} model joins its heads")
-            hook = partial(silence, list(range(count) if chosen is None else chosen))
-            hooks.enter_context(layers[number].get_submodule(name).register_forward_pre_hook(hook))
+            hook = partial(silence, number, list(range(count) if chosen is None else chosen))
+            hooks.enter_context(layers[number].register_forward_pre_hook(hook))
         yield

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, linear
 
 from models.cpu.dropout import dropout
 from models.output_layer import cross_entropy, token_nats
@@ -137,6 +137,14 @@ class AwdLstm(nn.Module):
         for rows, softmax in self._softmaxes(outputs, targets):
             nats[rows] += token_nats(*softmax)
         return nats
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """(rows, embedding) to the log probabilities of all tokens (rows, vocabulary)."""
+        sizes = [end - start for start, end in pairwise(self._bounds)]
+        first, *later = linear(outputs, self.embeddings, self.bias).split(sizes, 1)
+        shares = torch.cat([first, linear(outputs, self.span_vectors, self.span_bias)], 1).log_softmax(1)
+        within = [each.log_softmax(1) + shares[:, sizes[0] + span, None] for span, each in enumerate(later)]
+        return torch.cat([shares[:, : sizes[0]], *within], 1)
 
     def _softmaxes(
         self, outputs: Tensor, targets: Tensor

@@ -25,6 +25,24 @@ def log_partition(logits: Tensor) -> Tensor:
     return torch.cat(results)
 
 
+def describe_rows(logits: Tensor, marks: Tensor) -> Tensor:
+    """Like `log_partition`, to (rows, 2 + sets): that, the entropy, and the surprisal of each set of tokens.
+
+    `marks` (vocabulary, sets) is 1 where a token is in a set.
+    """
+    results, exact = [], torch.promote_types(logits.dtype, torch.float32)
+    marks = pad(marks, (0, 0, 0, logits.shape[1] - len(marks))).to(logits.device, exact).T.contiguous()
+    for part in logits.split(4 if logits.device.type == "cpu" else 1024):
+        top = (part := part.to(exact)).amax(-1, keepdim=True)
+        weights = part.sub_(top).clamp_(min=-80).exp()  # Below that come denormal numbers, which are slow.
+        sums = torch.cat(
+            [weights.sum(-1, keepdim=True), part.mul_(weights).sum(-1, keepdim=True), weights @ marks.T], 1
+        )
+        results.append(torch.cat([sums.double(), top.double()], 1))
+    total, weighted, masses, top = torch.cat(results).split([1, 1, len(marks), 1], 1)
+    return torch.cat([total.log() + top, total.log() - weighted / total, total.log() - masses.log()], 1)
+
+
 @torch.no_grad()
 def token_nats(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
     """(rows, width) to each target's surprisal (rows,), in float64."""

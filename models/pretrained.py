@@ -1,10 +1,10 @@
-"""Loads a causal model of `transformers` from a folder. No code that comes with a model is ever run."""
+"""Loads a language model of `transformers` from a folder. No code that comes with a model is ever run."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 from transformers.utils import logging
 
 from models.cpu.gpt2 import fuse_activations
@@ -16,7 +16,9 @@ class IncompleteWeights(ValueError):
     """The files lack weights that the architecture has, which `transformers` would quietly fill with noise."""
 
 
-def load_causal(folder: Path, dtype: torch.dtype = torch.float32, *, random_seed: int | None = None) -> PreTrainedModel:
+def load_pretrained(
+    folder: Path, dtype: torch.dtype = torch.float32, *, random_seed: int | None = None, masked: bool = False
+) -> PreTrainedModel:
     """The model on the CPU, in `dtype` whatever its files hold. With a seed, its architecture with fresh weights."""
     logging.disable_progress_bar()
     config = AutoConfig.from_pretrained(folder, **LOCAL)
@@ -24,20 +26,20 @@ def load_causal(folder: Path, dtype: torch.dtype = torch.float32, *, random_seed
     options: dict[str, Any] = (
         {"attn_implementation": "eager"} if getattr(config.get_text_config(), "attn_logit_softcapping", None) else {}
     )
-    model: PreTrainedModel
+    kind: Any = AutoModelForMaskedLM if masked else AutoModelForCausalLM
     if random_seed is None:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = kind.from_pretrained(
             folder, dtype=dtype, weights_only=True, output_loading_info=True, **options, **LOCAL
         )
         model, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise IncompleteWeights(
-                f"its files lack {len(missing)} of the weights of a causal model, such as {missing[0]}"
+                f"its files lack {len(missing)} of the weights of a language model, such as {missing[0]}"
             )
     else:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(random_seed)
-            model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False, **options)
+            model = kind.from_config(config, dtype=dtype, trust_remote_code=False, **options)
     fuse_activations(model)
-    model.eval()
-    return model
+    ready: PreTrainedModel = model.eval()
+    return ready

@@ -33,6 +33,7 @@ def problems(text):
 def test_plans_in_the_docs(page, text, project):
     for name in re.findall(r"(?:train|valid)\.(?:pt|en)", text):
         project.write(name, "a sentence")
+    project.write("items.csv", "item,condition,sentence,critical\n1,ambiguous,a b,1\n1,plain,c b,1")
     if "my_tasks.py" in text:
         project.write("my_tasks.py", blocks(page, "python")[0])
     assert problems(text) == []

@@ -41,7 +41,7 @@ def tables(result):
                 found[f"{path.stem}.{name}"] = sum(
                     (1 + row % 7) * (value or 0) for row, value in enumerate(column.to_pylist())
                 )
-            elif not name.endswith("_signature"):
+            elif not name.endswith("_signature") and path.stem != "means":
                 found[f"{path.stem}.{name}"] = digest(column.to_pylist())[:8]
     return found
 
@@ -63,6 +63,8 @@ def outputs(trainings, tmp_path_factory):
     ]
     vignettes = run("vignettes.build", set_sizes=2, lengths=4)
     scores = [run("vignettes.score", model=model, vignettes=vignettes, **exact) for model in (gpt2, lstm)]
+    (folder / "t.txt").write_text("Alice copied the list.\n")
+    (folder / "p.csv").write_text("good,bad\nAlice copied the list,Alice the copied list\n")
     evaluation = run("mt.evaluate", model=translator, **exact)
     return {
         "vignettes.build": [run("vignettes.build", designs=designs)],
@@ -75,6 +77,12 @@ def outputs(trainings, tmp_path_factory):
             run("report", results=scores[0], table="items", values="first_surprisal", by="condition", figures=[])
         ],
         "select": [run("select", among={"gpt2": gpt2, "lstm": lstm}, min="valid_loss")],
+        "surprisal.score": [
+            run("surprisal.score", model=model, texts=folder / "t.txt", **exact) for model in (gpt2, lstm)
+        ],
+        "surprisal.pairs": [run("surprisal.pairs", model=gpt2, pairs=folder / "p.csv", **exact)],
+        "heads.score": [run("heads.score", model=gpt2, vignettes=vignettes, **exact)],
+        "heads.ablate": [run("heads.ablate", model=gpt2, vignettes=vignettes, **exact)],
         "lm.corpus": [trainings.text, run("lm.corpus", source="generated")],
         "lm.train": [gpt2, lstm],
         "lm.perplexity": [run("lm.perplexity", model=model, **exact) for model in (gpt2, lstm)],

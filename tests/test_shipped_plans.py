@@ -20,6 +20,9 @@ JOBS = {
         "mt.evaluate": 2,
         "mt.report": 1,
     },
+    "blimp": {"surprisal.pairs": 2},
+    "reading": {"surprisal.score": 3},
+    "verbatim-heads": {"heads.ablate": 2, "heads.score": 2},
     "own-nouns": {"vignettes.score": 2},
     "own-pairs": {"mt.train": 2},
     "own-text": {"lm.train": 4, "select": 1},
@@ -50,7 +53,7 @@ def study_of(path):
 
 @pytest.mark.parametrize("name", shipped_plans())
 def test_jobs(name, project):
-    for own in ("nouns.txt", "text.txt", "pairs.tsv"):
+    for own in ("nouns.txt", "text.txt", "texts.txt", "pairs.tsv"):
         project.write(own, "text")
     project.call("init", name)
     assert name in project.call("init")

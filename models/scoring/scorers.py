@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Protocol
 
@@ -11,15 +12,28 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from models.awd_lstm import AwdLstm, without_tf32
-from models.output_layer import log_partition
+from models.output_layer import describe_rows, log_partition
 from models.scoring.prefix_tree import Query, merge, packs
 
 Bits = NDArray[np.float64]
 
 
 class Scorer(Protocol):
-    def surprisal(self, queries: Sequence[Query]) -> list[Bits]:
-        """For each query, the bits of its wanted tokens."""
+    def surprisal(self, queries: Sequence[Query], marks: Tensor | None = None) -> list[Bits]:
+        """For each query, the bits of its wanted tokens.
+
+        With `marks` (vocabulary, sets), a row for each token: its bits, the entropy before it, and each set's bits.
+        """
+
+
+def read_out(logits: Tensor, rows: Tensor, targets: Tensor, marks: Tensor | None) -> Tensor:
+    """In nats, for each target and the row that predicts it. It overwrites `logits`."""
+    chosen = logits[rows, targets].double()
+    if marks is None:
+        return (log_partition(logits)[rows] - chosen).clamp_(min=0)
+    described = describe_rows(logits, marks)[rows]
+    described[:, 0] -= chosen
+    return described.clamp_(min=0)
 
 
 def in_packs(
@@ -83,15 +97,13 @@ class ModuleScorer:
 
     @torch.inference_mode()
     @without_tf32()
-    def surprisal(self, queries: Sequence[Query]) -> list[Bits]:
-        return in_packs(queries, lambda budget: by_length(queries, budget), self._score, STREAM_TOKENS)
+    def surprisal(self, queries: Sequence[Query], marks: Tensor | None = None) -> list[Bits]:
+        return in_packs(queries, partial(by_length, queries), partial(self._score, marks), STREAM_TOKENS)
 
-    def _score(self, queries: list[Query]) -> Tensor:
+    def _score(self, marks: Tensor | None, queries: list[Query]) -> Tensor:
         tokens, readers = padded(queries, self._device)
         targets = torch.tensor([query.tokens[at] for query in queries for at in query.wanted], device=self._device)
-        logits = self.logits(tokens).flatten(0, 1)[readers]
-        chosen = logits.gather(1, targets[:, None])[:, 0].double()
-        return log_partition(logits) - chosen
+        return read_out(self.logits(tokens).flatten(0, 1)[readers], torch.arange(len(targets)), targets, marks)
 
 
 @torch.inference_mode()
@@ -107,23 +119,27 @@ class LstmScorer:
 
     @torch.inference_mode()
     @without_tf32()
-    def surprisal(self, queries: Sequence[Query]) -> list[Bits]:
-        return in_packs(queries, lambda budget: packs(queries, budget), self._score_tree, PACK_TOKENS)
+    def surprisal(self, queries: Sequence[Query], marks: Tensor | None = None) -> list[Bits]:
+        return in_packs(queries, partial(packs, queries), partial(self._score_tree, marks), PACK_TOKENS)
 
-    def _score_tree(self, queries: list[Query]) -> Tensor:
+    def _score_tree(self, marks: Tensor | None, queries: list[Query]) -> Tensor:
         """One step for each depth, over all nodes of that depth."""
         tree, device = merge(queries), self.model.bias.device
         outputs = self.model.bias.new_empty(len(tree.tokens), self.model.config.embedding)
         state, above = self.model.fresh_state(1), np.array([-1])
-        for depth in range(tree.depths.max() + 1):
-            nodes = np.flatnonzero(tree.depths == depth)
+        for nodes in np.split(tree.depths.argsort(kind="stable"), np.bincount(tree.depths).cumsum()[:-1]):
             # In depth-first order, a node's parent is the last node before it on the level above.
             parents = torch.from_numpy(np.searchsorted(above, nodes) - 1).to(device)
             copied = [(hidden[:, parents], cell[:, parents]) for hidden, cell in state]
             values, state = self.model(torch.from_numpy(tree.tokens[nodes])[None].to(device), copied)
             outputs[nodes], above = values[0], nodes
-        targets = [query.tokens[position] for query in queries for position in query.wanted]
-        return self.model.token_nats(outputs[tree.readers], torch.tensor(targets, device=device))
+        targets = torch.tensor([query.tokens[at] for query in queries for at in query.wanted], device=device)
+        if marks is None:
+            return self.model.token_nats(outputs[tree.readers], targets)
+        parts = zip(outputs[tree.readers].split(256), targets.split(256), strict=True)
+        return torch.cat(
+            [read_out(self.model.logits(rows), torch.arange(len(rows)), wanted, marks) for rows, wanted in parts]
+        )
 
     @torch.inference_mode()
     @without_tf32()

@@ -1,11 +1,13 @@
 """Surprisal under a causal model of `transformers`: by attention over prefix trees, or else in padded batches."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,9 +15,9 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
-from models.output_layer import log_partition
+from models.ablation import blocks_of
 from models.scoring.prefix_tree import Query, Tree, merge, packs, shared_length
-from models.scoring.scorers import Bits, by_length, in_packs, padded
+from models.scoring.scorers import Bits, by_length, in_packs, padded, read_out
 
 NAME = "prefix_tree"
 _UNDERSTOOD = ("scaling", "dropout", "sliding_window", "is_causal", "position_ids", "cache_position", "use_cache")
@@ -112,6 +114,9 @@ HALF_TOLERANCE_BITS = 0.5
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
 
 
+Change = Callable[[], AbstractContextManager[None]]
+
+
 class TransformerScorer:
     def __init__(self, model: PreTrainedModel) -> None:
         self.model = model.eval()
@@ -119,10 +124,37 @@ class TransformerScorer:
         self._takes_trees: dict[int, bool] = {}
 
     @torch.inference_mode()
-    def surprisal(self, queries: Sequence[Query]) -> list[Bits]:
+    def surprisal(self, queries: Sequence[Query], marks: Tensor | None = None) -> list[Bits]:
+        groups, score = self._way_for(queries)
+        return in_packs(queries, groups, partial(score, marks=marks), self.pack_tokens)
+
+    @torch.inference_mode()
+    def sweep(self, queries: Sequence[Query], changes: Sequence[tuple[int, Change]]) -> list[Bits]:
+        """For each query (tokens, 1 + changes): its bits as the model is, and under each change to a numbered layer.
+
+        The layers below that one are not computed again.
+        """
+        (groups, score), blocks = self._way_for(queries), blocks_of(self.model)
+
+        def score_all(pack: list[Query]) -> Tensor:
+            outputs: list[Any] = []
+            with ExitStack() as hooks:
+                for block in blocks:
+                    hooks.enter_context(block.register_forward_hook(lambda *call: outputs.append(call[2])))
+                columns = [score(pack)]
+            for layer, change in changes:
+                with ExitStack() as replayed, change():
+                    for block, output in zip(blocks[:layer], outputs, strict=False):
+                        replayed.enter_context(patch.object(block, "forward", lambda *_, saved=output, **__: saved))
+                    columns.append(score(pack))
+            return torch.stack(columns, 1)
+
+        return in_packs(queries, groups, score_all, self.pack_tokens)
+
+    def _way_for(self, queries: Sequence[Query]) -> tuple[Callable[[int], list[list[int]]], Callable[..., Tensor]]:
         if self.takes_trees(max((query.wanted[-1] for query in queries), default=1)):
-            return in_packs(queries, lambda budget: packs(queries, budget), self._score_tree, self.pack_tokens)
-        return in_packs(queries, lambda budget: by_length(queries, budget), self._score_padded, self.pack_tokens)
+            return partial(packs, queries), self._score_tree
+        return partial(by_length, queries), self._score_padded
 
     @torch.inference_mode()
     def takes_trees(self, length: int) -> bool:
@@ -153,7 +185,7 @@ class TransformerScorer:
             (Query(text, list(range(1, len(text)))[-12:]) for text in (short, long)), key=lambda query: query.context
         )
         try:
-            in_tree = self._score_tree(queries)
+            in_tree = self._score_tree(queries, probing=True)
         except torch.OutOfMemoryError:
             raise
         except Exception:  # An architecture that cannot take the tree fails in ways of its own.
@@ -162,21 +194,21 @@ class TransformerScorer:
         tolerance = TOLERANCE_BITS.get(self.model.dtype, HALF_TOLERANCE_BITS)
         return bool((in_tree - plain).abs().max() / math.log(2) < tolerance)
 
-    def _score_tree(self, queries: list[Query]) -> Tensor:
+    def _score_tree(self, queries: list[Query], marks: Tensor | None = None, *, probing: bool = False) -> Tensor:
         tree, device = merge(queries), self.model.device
         tokens, depths = (torch.from_numpy(array)[None].to(device) for array in (tree.tokens, tree.depths))
         readers = torch.from_numpy(tree.readers)
         with over_tree(self.model, tree) as blocks, _last_mlp_only_at(self.model, readers.unique().to(device)):
-            nats = self._read(queries, readers, input_ids=tokens, position_ids=depths)
-        if blocks.calls != self.model.config.get_text_config().num_hidden_layers:
+            nats = self._read(queries, readers, marks, input_ids=tokens, position_ids=depths)
+        if probing and blocks.calls != self.model.config.get_text_config().num_hidden_layers:
             raise NotImplementedError("Some layers mix tokens by other means than replaceable attention.")
         return nats
 
-    def _score_padded(self, queries: list[Query]) -> Tensor:
+    def _score_padded(self, queries: list[Query], marks: Tensor | None = None) -> Tensor:
         tokens, readers = padded(queries, self.model.device)
-        return self._read(queries, readers, input_ids=tokens, attention_mask=torch.ones_like(tokens))
+        return self._read(queries, readers, marks, input_ids=tokens, attention_mask=torch.ones_like(tokens))
 
-    def _read(self, queries: list[Query], readers: Tensor, **inputs: Tensor) -> Tensor:
+    def _read(self, queries: list[Query], readers: Tensor, marks: Tensor | None, **inputs: Tensor) -> Tensor:
         """Nats of the wanted tokens. `readers` are the positions, counted through the batch, that predict them."""
         device = self.model.device
         rows, row_of = (each.to(device) for each in readers.unique(return_inverse=True))
@@ -192,8 +224,7 @@ class TransformerScorer:
             logits = self.model(**inputs, use_cache=False).logits.flatten(0, 1)
         if len(logits) != len(rows):  # The model used the layer's weights without calling it.
             logits = logits[rows]
-        chosen: Tensor = logits[row_of, targets]
-        return (log_partition(logits)[row_of] - chosen.double()).clamp_(min=0)
+        return read_out(logits, row_of, targets, marks)
 
 
 @contextmanager

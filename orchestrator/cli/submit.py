@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,7 +54,7 @@ def submit(
     wait: Annotated[bool, typer.Option("--follow", help="Stay to the end, and resubmit if the head restarts.")] = False,
 ) -> None:
     """Run a plan as a Ray Job, so that this machine can go away."""
-    from orchestrator.cluster.submission import HeadLost, Submissions, write_bundle
+    from orchestrator.cluster.submission import Submissions, write_bundle
 
     if not workspace.is_absolute():
         raise InputError("a submitted plan needs its workspace as an absolute path on the cluster; give --workspace.")
@@ -66,15 +67,9 @@ def submit(
         environment = write_bundle(Path(folder), study, tracking_uri)
         launch = submissions.submit(study.plan.name, arguments + first, Path(folder), environment)
         say(f"Submitted as {launch}.")
-        while wait:
-            try:
-                _relay(submissions, launch)
-            except HeadLost as error:
-                complain(f"Waiting for the head: {error}")
-                submissions, has_it = _once_back(address, launch)
-                if not has_it:
-                    launch = submissions.submit(study.plan.name, arguments, Path(folder), environment)
-                    say(f"Submitted again as {launch}.")
+        if wait:
+            again = (study.plan.name, arguments, Path(folder), environment)
+            _see_through(submissions, launch, address, lambda client: client.submit(*again))
     # Only the cluster can tell whether it is fit for the plan, so stay until work has begun.
     for line in submissions.lines(launch):
         say(line)
@@ -87,18 +82,29 @@ def submit(
     raise typer.Exit(submissions.exit_code(launch) or 0)
 
 
-def _once_back(address: str, launch: str) -> tuple["Submissions", bool]:
-    """Once the head answers again: a client for it, and whether it still has the launch."""
-    from orchestrator.cluster.submission import Submissions
+def _see_through(submissions: "Submissions", launch: str, address: str, again: Callable[["Submissions"], str]) -> None:
+    from orchestrator.cluster.submission import HeadLost, Submissions
 
-    deadline = time.monotonic() + HEAD_SECONDS
+    deadline = 0.0
     while True:
-        time.sleep(5)
         try:
-            return (submissions := Submissions(address)), submissions.has(launch)
-        except InputError:
-            if time.monotonic() > deadline:
+            _relay(submissions, launch)
+        except HeadLost as error:
+            complain(f"Waiting for the head: {error}")
+            deadline, is_refused = time.monotonic() + HEAD_SECONDS, False
+        except typer.Exit as ended:
+            # A head that has just restarted lacks its nodes, and refuses the plan until they are back.
+            if not (is_refused := ended.exit_code == 2 and time.monotonic() < deadline):
                 raise
+        while True:
+            time.sleep(10)
+            try:
+                if not (submissions := Submissions(address)).has(launch) or is_refused:
+                    say(f"Submitted again as {(launch := again(submissions))}.")
+                break
+            except InputError:
+                if time.monotonic() > deadline:
+                    raise
 
 
 def _checked(

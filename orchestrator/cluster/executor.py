@@ -131,7 +131,8 @@ class RayExecutor:
         self._checks: dict[str, Any] = {}
         """By node: the call that checks it, and None once that has been answered."""
         self._pending: dict[Any, OnOutcome] = {}
-        self._tasks: set[Any] = set()
+        self._tasks: dict[Any, tuple[Work, str | None]] = {}
+        """Each with the node that it was meant for."""
         self._actors: set[Any] = set()
         self._types: list[NodeType] = []
         self._unfit: set[str] = set()
@@ -195,7 +196,7 @@ class RayExecutor:
 
     def run(self, work: Work, request: Request, node: str | None, ended: OnOutcome) -> Any:
         function = _plain_on_gpu if request.gpus else _plain
-        return self._track(function.options(**_options(request, node, self._labels())).remote(work), ended)
+        return self._track(function.options(**_options(request, node, self._labels())).remote(work), work, node, ended)
 
     def train(self, work: Work, request: Request, ended: OnOutcome) -> Any:
         def noting_loss(outcome: Outcome) -> None:
@@ -204,10 +205,12 @@ class RayExecutor:
 
         # Ray Train's controller starts beside its caller: on the driver's node, it outlives the workers' nodes.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        return self._track(_fit.options(scheduling_strategy=here).remote(work, request, self._labels()), noting_loss)
+        return self._track(
+            _fit.options(scheduling_strategy=here).remote(work, request, self._labels()), work, None, noting_loss
+        )
 
-    def _track(self, task: Any, ended: OnOutcome) -> Any:
-        self._tasks.add(task)
+    def _track(self, task: Any, work: Work, node: str | None, ended: OnOutcome) -> Any:
+        self._tasks[task] = work, node
         self._pending[task] = ended
         return task
 
@@ -234,12 +237,25 @@ class RayExecutor:
             return
         ray.wait(list(self._pending), timeout=seconds)
         for call in ray.wait(list(self._pending), num_returns=len(self._pending), timeout=0)[0]:
-            self._tasks.discard(call)
+            self._tasks.pop(call, None)
             if isinstance(outcome := _outcome(call), Lost) and outcome.unfit_node:
                 self._unfit.add(outcome.unfit_node)
             self._pending.pop(call)(outcome)
 
+    def _give_up_on_dead_nodes(self) -> None:
+        """Where a node was cut off, and so closed no connection, Ray would wait for its tasks for many minutes."""
+        dead = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
+        for task, (work, node) in list(self._tasks.items()) if dead else ():
+            with suppress(OSError):
+                node = work.folder.started.read_text() or node
+            if node in dead:
+                self.cancel(task)
+                del self._tasks[task]
+                self._pending.pop(task)(Lost("its node died or was cut off"))
+
     def look_around(self) -> list[str]:
+        if self.is_remote:
+            self._give_up_on_dead_nodes()
         if self._lost_training:
             internals.free_abandoned_placement_groups()
         return self._admit_nodes(wait=False) if self.is_remote else []

@@ -14,7 +14,7 @@ from orchestrator.errors import InputError
 from orchestrator.launch.capacity import Request
 from orchestrator.plan.study import Job, Study
 from orchestrator.storage import Checksum, refresh
-from orchestrator.task.base import BaseTask, ShardedTask, Task, TrainingTask
+from orchestrator.task.base import BaseTask, ShardedTask, TrainingTask
 from orchestrator.task.files import File
 from orchestrator.task.inputs import gathers, located, pack
 from orchestrator.version import VERSION
@@ -237,7 +237,7 @@ class JobQueue:
         self._afresh.discard(job.key)
         folder = store.folder(attempt)
         provenance = {}
-        if isinstance(job.task, Task) and gathers(job.task):
+        if gathers(job.task) or isinstance(job.task, ShardedTask):  # Those that write pages.
             provenance = launch_of(self.workspace, self._provenance) | describe_jobs(
                 self.study, [job.key], self.results
             )

@@ -80,7 +80,7 @@ class JobFolder:
 
     @property
     def started(self) -> Path:
-        """There once a worker has begun, since the attempt was last resumed."""
+        """There once a worker has begun, since the attempt was last resumed. It names the worker's node."""
         return self.scratch / "started"
 
     @property
@@ -258,7 +258,7 @@ class Context:
         self.owns_process = owns_process
         """True in a launch's worker, where a task may change process-wide settings; false under `run_task`."""
         self.provenance = provenance or {}
-        """In a plain task that takes `Gathered` cells: how they were made, for a page to show."""
+        """In a sharded task, or one that takes `Gathered` cells: how its inputs were made, for a page to show."""
         self.rank = rank
         self.workers = workers
 

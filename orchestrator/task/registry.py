@@ -116,7 +116,9 @@ def _is_free(source: Source) -> bool:
 
 def _is_installed(module: Path) -> bool:
     module = module.resolve()
-    folders = [Path(sysconfig.get_path("stdlib")), *(ROOT / name for name in PACKAGES)]
+    # On a cluster's workers, each of the product's packages lies in a folder of its own.
+    own = [Path(sys.modules[name].__path__[0]) if name in sys.modules else ROOT / name for name in PACKAGES]
+    folders = [Path(sysconfig.get_path("stdlib")), *own]
     if {"site-packages", "dist-packages"} & {*module.parts} or any(module.is_relative_to(f.resolve()) for f in folders):
         return True
     for package in metadata.distributions():

@@ -169,8 +169,8 @@ def perform(
     try:
         with _logging_to(work.folder.log):
             try:
-                with suppress(FileExistsError, FileNotFoundError):
-                    work.folder.started.touch(exist_ok=False)
+                with suppress(FileExistsError, FileNotFoundError), work.folder.started.open("x") as started:
+                    started.write(placement.node)
                 _load_code(work.environment)
                 watch = FileWatch(files_of(task := unpack(work.task)))
                 context = Context(

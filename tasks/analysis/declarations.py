@@ -35,16 +35,13 @@ class Measure:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a task's method `layout(table)` tells a report about one of its tables."""
+    """What a task's method `layout(table)` knows of that table before the job has run.
 
-    factors: Sequence[str] = ()
-    """The columns that are not to be pooled, unless the report is given `by`."""
-    clusters: Sequence[str] = ()
-    """The columns that together name the rows which are not independent."""
+    Its method `grouping(result, table)` gives the columns that are not to be pooled, and those that name clusters.
+    """
+
     columns: Sequence[str] | None = None
-    """All of them, if they are known before the job has run."""
     levels: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """Those that are known then."""
 
 
 class Contrast(Params):

@@ -258,7 +258,7 @@ def _heat_map(axes: Axes, chart: Chart, rows: list[Row], room: int) -> Any:
     low, high = chart.choice.y_range or (low, high)
     image = axes.imshow(cells, colors, aspect="auto", vmin=low, vmax=high)
     _ticks(axes, xs, [_name(chart, each) for each in xs], False, room - 10)
-    every = math.ceil(len(ys) / (MOST_TICKS + 4))
+    every = math.ceil(len(ys) / (MOST_TICKS + 4)) if _are_numbers(ys) else 1
     axes.set_yticks(range(len(ys))[::every], [_name(chart, each) for each in ys[::every]])
     return image
 
@@ -268,6 +268,7 @@ def _ticks(axes: Axes, xs: list[Any], names: list[str], on_scale: bool, room: in
         needed = (max(map(len, names)) + 1) * len(xs)
         every = math.ceil(needed / room) if _are_numbers(xs) else 1
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        slant = {"rotation": 90} if 3 * len(xs) > room * every else slant
         axes.set_xticks(range(len(xs))[::every], names[::every], **slant if needed / every > room else {})
         axes.set_xlim(-0.5, len(xs) - 0.5)
         return

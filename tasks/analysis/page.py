@@ -22,6 +22,8 @@ class Section:
     terms: Mapping[str, str] = field(default_factory=dict)
     """Definitions, which stand before the table."""
     quote: str = ""
+    shaded: Sequence[Sequence[tuple[str, float | None]]] = ()
+    """Texts as words, each with a number of bits to shade it by."""
 
     @classmethod
     def of(cls, chart: Chart) -> "Section":

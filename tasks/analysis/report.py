@@ -301,12 +301,17 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
         if not rows:
             raise InputError(f"the table '{self._table_name()}' has no rows, so there is nothing to report.")
         axes, over = stacked_names(self.axes(), types), stacked_names(self.over, types)
-        layouts = self.layouts(self._table_name())
-        usual = [name for name in dict.fromkeys(name for each in layouts for name in each.clusters) if name in types]
+        told = [
+            cell.params.grouping(cell, self._table_name()) for cell in self.results if hasattr(cell.params, "grouping")
+        ]
+        factors, usual = (
+            [name for name in dict.fromkeys(name for each in told for name in each[at]) if name in types]
+            for at in (0, 1)
+        )
         clusters = (
             usual if {*self.clusters} <= {*usual} and usual[-1:] == (self.clusters or usual)[-1:] else self.clusters
         )
-        by = self._grouping(rows, types, [*over, *self.values, *self.clusters], axes, layouts)
+        by = self._grouping(rows, types, [*over, *self.values, *self.clusters], axes, factors)
         others = [name for name in types if name not in (*by, *over, *clusters)]
         values = self.values or [
             name for name in others if types[name] in ("double", "float") and name not in OWN_COLUMNS
@@ -343,7 +348,7 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
         return Comparison(numbered, by, measures, [] if len(cells) == len(rows) else [*by, "$row"], "rows", over)
 
     def _grouping(
-        self, rows: list[Row], types: dict[str, str], other_uses: list[str], axes: list[str], layouts: list[Layout]
+        self, rows: list[Row], types: dict[str, str], other_uses: list[str], axes: list[str], factors: list[str]
     ) -> list[str]:
         named = [name for each in self.contrasts for name in (each.of, *each.where)]
         for each in self.figures or []:
@@ -352,7 +357,6 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
             )
             sides = [each.x, each.color, *each.panel, *each.where, each.y if is_side else None]
             named += [name for name in sides if name and name in types and name not in self.values]
-        factors = [name for each in layouts for name in each.factors]
         if not factors and "low" in types:  # Each row of such a table is a figure by itself.
             factors = [name for name in types if types[name].endswith("string") and name != "interval"]
         usual = [name for name in ("step", *([] if self.by else varying(rows, factors))) if name in types]

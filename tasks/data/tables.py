@@ -6,9 +6,9 @@ import json
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -159,6 +159,8 @@ class TableRow:
     """
     decimal: str = "."
     """The decimal mark that its file may use beside the point."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """The columns' names as the header has them."""
 
     @property
     def place(self) -> str:
@@ -224,6 +226,17 @@ def typed_column(rows: Sequence[TableRow], name: str) -> list[Any]:
     return numbers
 
 
+def carried_columns(rows: Sequence[TableRow], taken: Collection[str]) -> dict[str, list[Any]]:
+    """All columns, typed, under their own names; or as `own_<name>` where one is `taken`."""
+    spellings = {name: row.spellings[name] for row in rows for name in row.cells}
+    columns = {}
+    for name, spelt in spellings.items():
+        cells = [row.cells.get(name) for row in rows]
+        is_boolean = all(isinstance(cell, bool | None) for cell in cells)
+        columns[f"own_{spelt}" if spelt in taken else spelt] = cells if is_boolean else typed_column(rows, name)
+    return columns
+
+
 def text_among_numbers(columns: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     """A sentence about each column that is text although most of its cells are numbers."""
     for name, cells in columns.items():
@@ -277,6 +290,7 @@ def rows_of(path: Path, grid: Grid, required: Sequence[str], decimal: str = ".")
     for line, cells in islice(filled, HEADER_WITHIN):
         if _is_header(cells, required):
             header = _distinct(f"{path}:{line}", cells)
+            spellings = dict(zip(header, cells, strict=True))
             break
         above.append(cells)
     else:
@@ -298,7 +312,8 @@ def rows_of(path: Path, grid: Grid, required: Sequence[str], decimal: str = ".")
                 f"{path}:{line}: a cell under no column name; "
                 "name the column, or put quotes around a cell that holds the separator."
             )
-        yield TableRow(path, line, {name: cell for name, cell in zip(header, padded, strict=False) if name}, decimal)
+        named = {name: cell for name, cell in zip(header, padded, strict=False) if name}
+        yield TableRow(path, line, named, decimal, spellings)
 
 
 def _distinct(place: str, cells: Iterable[Any]) -> list[str]:
@@ -317,7 +332,8 @@ def _from_records(path: Path, required: Sequence[str]) -> Iterator[TableRow]:
             record |= {f"{outer}.{name}": cell for outer, inner in nested for name, cell in inner.items()}
         if not isinstance(record, dict) or not _is_header(record, required):
             raise _missing(place, required, [record] if isinstance(record, dict) else [])
-        yield TableRow(path, line, dict(zip(_distinct(place, record), map(_clean, record.values()), strict=True)))
+        spellings = dict(zip(_distinct(place, record), record, strict=True))
+        yield TableRow(path, line, {name: _clean(record[key]) for name, key in spellings.items()}, ".", spellings)
 
 
 def _sheet(path: Path, required: Sequence[str] = ()) -> list[tuple[int, list[str]]]:

@@ -4,9 +4,9 @@ import json
 import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -66,6 +66,8 @@ class TokenizedText:
     """After one start token, which is among them."""
     spans: list[range]
     """For each span, the positions of the tokens that overlap it or the space before it."""
+    words: Sequence[int | None] = ()
+    """For a masked model: the tokenizer's own number of each token's word, without the start token."""
 
 
 def _respaced(text: str, spans: Sequence[Span], spacing: Spacing) -> tuple[str, list[Span]]:
@@ -90,6 +92,10 @@ class Vocabulary:
     spacing: Spacing
     context: int | None
     """The most tokens that the model can take."""
+    end: int | None = None
+    """The token after a text, where that is not `start`."""
+    mask: int | None = None
+    """Only a masked model has one."""
 
     def __post_init__(self) -> None:
         self.tokenizer.no_padding()
@@ -112,8 +118,15 @@ class Vocabulary:
             # A token that is only a space may come with its offsets trimmed to nothing, just after that space.
             starts, ends = list(zip(*encoding.offsets, strict=True)) or ((), ())
             found = [range(1 + bisect_right(ends, start), 1 + bisect_left(starts, end)) for start, end in places]
-            tokenized.append(TokenizedText([self.start, *encoding.ids], found))
+            tokenized.append(
+                TokenizedText([self.start, *encoding.ids], found, () if self.mask is None else encoding.word_ids)
+            )
         return tokenized
+
+    @cached_property
+    def spaced(self) -> frozenset[int]:
+        """The tokens that begin with a space. A tokenizer of whole words, or one that marks their ends, has none."""
+        return frozenset(number for token, number in self.tokenizer.get_vocab().items() if token[:1] in ("Ġ", "▁"))
 
     def knows(self, text: TokenizedText, span: range) -> bool:
         return bool(span) and all(text.tokens[at] != self.unknown for at in span)
@@ -158,7 +171,7 @@ class Vocabulary:
         names = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "bos_token": self.start_token,
-            "eos_token": self.start_token,
+            "eos_token": self.start_token if self.end is None else str(self.tokenizer.id_to_token(self.end)),
         }
         if self.unknown is not None:
             names["unk_token"] = str(self.tokenizer.id_to_token(self.unknown))
@@ -168,7 +181,7 @@ class Vocabulary:
             "line_end": self.line_end,
             "spacing": self.spacing,
             "context": self.context,
-        }
+        } | ({} if self.end is None else {"end": self.end})
         for name, content in (("tokenizer_config.json", names), (CONVENTIONS, conventions)):
             (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
@@ -189,7 +202,12 @@ class Vocabulary:
         except (OSError, ValueError) as error:
             raise InputError(f"cannot load the model in {folder}: {str(error).splitlines()[0]}") from None
         tokenizer = getattr(wrapped, "backend_tokenizer", None)
-        start = wrapped.eos_token_id if wrapped.bos_token_id is None else wrapped.bos_token_id
+        start, end = (
+            wrapped.eos_token_id if wrapped.bos_token_id is None else wrapped.bos_token_id,
+            wrapped.eos_token_id,
+        )
+        if masked := is_masked(config.to_dict()) and wrapped.mask_token_id is not None:
+            start, end = wrapped.cls_token_id, wrapped.sep_token_id
         if tokenizer is None or tokenizer.get_vocab_size(with_added_tokens=False) < 2:
             raise InputError(
                 f"the model in {folder} has no tokenizer that gives character offsets; save its tokenizer.json there."
@@ -199,7 +217,15 @@ class Vocabulary:
                 f"the tokenizer in {folder} has neither a start nor an end token; use a causal language model."
             )
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-        return Vocabulary(tokenizer, start, wrapped.unk_token_id, None, "plain", context)
+        if masked:  # RoBERTa has two positions that no token can take.
+            context = min(context or 512, wrapped.model_max_length)
+        ending = (None if end == start else end, wrapped.mask_token_id if masked else None)
+        return Vocabulary(tokenizer, start, wrapped.unk_token_id, None, "plain", context, *ending)
+
+
+def is_masked(config: Mapping[str, Any]) -> bool:
+    """By a model's config.json."""
+    return any(name.endswith("ForMaskedLM") for name in config.get("architectures") or ())
 
 
 def chunks(lines: Iterable[str]) -> Iterator[list[str]]:

@@ -13,7 +13,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from models.cpu.dropout import replace_dropouts
 from models.cpu.gpt2 import TRAINING_ATTENTION, fuse_activations
 from models.output_layer import cross_entropy
-from models.pretrained import load_causal
+from models.pretrained import load_pretrained
 from orchestrator import InputError
 from tasks.data.tokenizers import Vocabulary
 from tasks.data.tokens import read_tokens
@@ -46,7 +46,7 @@ def _tuned(network: GPT2LMHeadModel) -> GPT2LMHeadModel:
 def _from_pretrained(model: Gpt2, folder: Path, vocabulary: Vocabulary) -> GPT2LMHeadModel:
     if Vocabulary.of(folder).tokenizer.get_vocab() != vocabulary.tokenizer.get_vocab():
         raise InputError("the corpus's tokenizer is not that of the pretrained model; name the same model in both.")
-    source = load_causal(folder)
+    source = load_pretrained(folder)
     changes = {"n_layer": model.layers, "n_positions": model.context} | dict.fromkeys(
         ["resid_pdrop", "embd_pdrop", "attn_pdrop"], model.dropout
     )

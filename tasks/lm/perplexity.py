@@ -57,15 +57,15 @@ class Perplexity(ModelTask, name="lm.perplexity", version=1, tables=["summary"])
 
     def check(self) -> None:
         super().check()
-        if (self.context or self.stride) and (sizes := self.sizes()).heads != 0:
-            self._within(sizes.context)
+        if self.context or self.stride:
+            self._within(self.sizes().context)
 
     def _text(self) -> tuple[list[int], int]:
         return _tokens_and_words(self.corpus.folder / "splits" / f"{self.split}.txt.gz", self.snapshots()[0].folder)
 
     def _window(self) -> tuple[int, int] | None:
         """The window's length and stride. None for an LSTM."""
-        return None if self.sizes().heads == 0 else self._within(self.vocabulary().context)
+        return None if self.carries_state() else self._within(self.vocabulary().context)
 
     def _within(self, most: int | None) -> tuple[int, int]:
         length = self.context or min(most or LONGEST_WINDOW, LONGEST_WINDOW)

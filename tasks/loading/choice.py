@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, final
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, final
 
-from pydantic import Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
-from orchestrator import Context, FileOrFolder, Input, InputError, Params, ShardedTask, Unkeyed, as_table, fingerprint
-from tasks.data.tokenizers import Vocabulary
-from tasks.fields import Seed, Several, about, or_its_kind
+from orchestrator import Context, FileOrFolder, Input, InputError, ShardedTask, Unkeyed, as_table, fingerprint
+from tasks.data.tokenizers import Vocabulary, is_masked
+from tasks.fields import about, or_its_kind
+from tasks.loading.ablation import Ablation
 from tasks.loading.hub import HubModel, config_of, find_model, folder_of
 from tasks.training.module import ModuleTraining
 from tasks.training.settings import Checkpoint, Sizes, Snapshot, Training, check_kept, choose
@@ -23,45 +25,7 @@ if TYPE_CHECKING:
     from tasks.loading.language_model import LanguageModel
 
 
-class Ablation(Params):
-    kind: Literal["random-weights", "shuffle-qk", "shuffle-qk-within-heads", "silence"]
-    """Fresh weights; query and key weights shuffled, across or within heads; or heads and layers silenced."""
-    seed: Seed = 0
-    """Decides the fresh weights, or the shuffle."""
-    layers: Several[NonNegativeInt] = []
-    """For `silence`: layers, from 0, all of whose attention heads are silenced."""
-    heads: list[Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]] = []
-    """For `silence`: pairs of [layer, head], from 0."""
-
-    @model_validator(mode="after")
-    def _silence_names_its_parts(self) -> Self:
-        if (self.kind == "silence") != bool(self.layers or self.heads):
-            raise InputError("`layers` or `heads` go with `kind: silence`, which needs one of them.")
-        return self
-
-    def inapplicable(self) -> list[str]:
-        return ["seed"] * (self.kind == "silence")
-
-    def applied_to(self, model: LanguageModel) -> AbstractContextManager[None]:
-        """Fresh weights are not among these: they are another model."""
-        from models.ablation import shuffled_queries_and_keys, silenced_heads
-
-        if self.kind == "random-weights":
-            return nullcontext()
-        if self.kind == "silence":
-            heads = {layer: [head for other, head in self.heads if other == layer] for layer, _ in self.heads}
-            ablation = silenced_heads(model.network, {**heads, **dict.fromkeys(self.layers)})
-        else:
-            ablation = shuffled_queries_and_keys(model.network, self.seed, within_heads=self.kind != "shuffle-qk")
-        return model.ablated(fingerprint(self), ablation)
-
-    def check(self, sizes: Sizes) -> None:
-        if sizes.heads == 0:
-            raise InputError("this model has no attention; use `random-weights`, or a transformer.")
-        asked = {"layer": [*self.layers, *(pair[0] for pair in self.heads)], "head": [pair[1] for pair in self.heads]}
-        for (part, numbers), count in zip(asked.items(), (sizes.layers, sizes.heads), strict=True):
-            if count and max(numbers, default=0) >= count:
-                raise InputError(f"there is no {part} {max(numbers)}; the model's {part}s are 0 to {count - 1}.")
+_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
 
 
 class ModelTask(ShardedTask):
@@ -77,6 +41,9 @@ class ModelTask(ShardedTask):
     """The type that the weights are given, whatever their files hold."""
     ablation: Annotated[Ablation, or_its_kind(Ablation)] | None = None
     """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
+
+    takes_masked: ClassVar[bool] = False
+    """Whether `measure` can do with a masked model, such as BERT."""
 
     def parts(self) -> Sequence[Any]:
         """Cut the work into small JSON values. Each is measured and saved by itself, on any actor."""
@@ -143,9 +110,14 @@ class ModelTask(ShardedTask):
         config = config_of(self.model) or {}
         return Sizes(
             config.get("num_hidden_layers") or config.get("n_layer"),
-            0 if config.get("model_type") == "awd-lstm" else config.get("num_attention_heads") or config.get("n_head"),
+            next((config[name] for name in _HEADS if config.get(name)), 0 if config else None),
             config.get("max_position_embeddings") or config.get("n_positions"),
         )
+
+    def carries_state(self) -> bool:
+        """Whether it reads a text of any length in one go, as an LSTM does."""
+        config = self.snapshots()[0].folder / "config.json"
+        return config.exists() and json.loads(config.read_bytes()).get("model_type") == "awd-lstm"
 
     def describe_model(self) -> str:
         if isinstance(self.model, HubModel):
@@ -157,9 +129,21 @@ class ModelTask(ShardedTask):
         return training.describe() if training else f"the model of your {self.model.params.__task__.name}"
 
     def check(self) -> None:
-        if self.ablation and self.ablation.kind != "random-weights":
+        if not (self.takes_masked or isinstance(self.model, Input)) and is_masked(config_of(self.model) or {}):
+            raise self._needs_causal()
+        if self.ablation:
             with about("ablation"):
                 self.ablation.check(self.sizes())
+        other = self.ablation.scores.params if self.ablation and self.ablation.scores else self
+        if (
+            isinstance(other, ModelTask)
+            and len({fingerprint([each.model, each.checkpoint]) for each in (self, other)}) > 1
+        ):
+            raise InputError("those are the heads of another model or checkpoint; name the same.", field="ablation")
+
+    def _needs_causal(self) -> InputError:
+        problem = f"this is a masked model, which sees the words after a word; {self.__task__.name} needs a causal one."
+        return InputError(problem, field="model")
 
     def fetch(self) -> None:
         if isinstance(self.model, HubModel):
@@ -178,6 +162,8 @@ class ModelTask(ShardedTask):
 
     @final
     def shards(self) -> list[Any]:
+        if not self.takes_masked and self.vocabulary().mask is not None:
+            raise self._needs_causal()
         parts = [part if isinstance(part, dict) else {"$part": part} for part in self.parts()]
         return [{"snapshot": number, **part} for number in range(len(self.snapshots())) for part in parts]
 
@@ -190,13 +176,14 @@ class ModelTask(ShardedTask):
 
         if context.owns_process:
             tune_process(training=False)
-        folder, training = self.snapshots()[shard["snapshot"]].folder, self._training()
+        snapshot, training = self.snapshots()[shard["snapshot"]], self._training()
+        folder = snapshot.folder
         build = training.network if isinstance(training, ModuleTraining) else None
         loaded = context.models.get(
             fingerprint([self.model_key(), str(folder)]),
             lambda: LanguageModel(folder, self.precision, context.devices, self._random_seed(), build),
         )
-        with self.ablation.applied_to(loaded) if self.ablation else nullcontext():
+        with self.ablation.applied_to(loaded, snapshot.columns.get("step")) if self.ablation else nullcontext():
             tables = {name: as_table(rows) for name, rows in self.measure(loaded, shard.get("$part", shard)).items()}
         return {
             name: table.append_column("snapshot", pa.array([shard["snapshot"]] * table.num_rows, pa.int64()))

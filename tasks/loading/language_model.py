@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from models.ablation import CannotAblate
 from models.awd_lstm import AwdLstm, LstmConfig
@@ -39,14 +40,20 @@ class LanguageModel:
         """With a seed, its architecture with fresh weights. `build` makes the network of a training of one's own."""
         self.vocabulary = Vocabulary.of(folder)
         try:
-            network, self._new_scorer = _load(folder, getattr(torch, precision), random_seed, build)
+            network, self._new_scorer = _load(
+                folder, getattr(torch, precision), random_seed, build, self.vocabulary.mask
+            )
         except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
-            raise InputError(f"cannot load {folder} as a causal language model: {str(error).splitlines()[0]}") from None
+            raise InputError(f"cannot load {folder} as a language model: {str(error).splitlines()[0]}") from None
         self.network = place(network.eval(), devices if hasattr(network, "base_model") else devices[:1])
         self._ablation = ""
         self._scorers: dict[str, Scorer] = {}
         """By ablation, since a scorer's check of its fast path holds only for the model as it then was."""
-        if not isinstance(network, AwdLstm) and not is_causal(ModuleScorer(network).logits):
+        if (
+            self.vocabulary.mask is None
+            and not isinstance(network, AwdLstm)
+            and not is_causal(ModuleScorer(network).logits)
+        ):
             raise InputError(f"the model in {folder} sees the tokens that it predicts; use a causal language model.")
 
     @property
@@ -54,6 +61,15 @@ class LanguageModel:
         if self._ablation not in self._scorers:
             self._scorers[self._ablation] = self._new_scorer(self.network)
         return self._scorers[self._ablation]
+
+    @cached_property
+    def boundaries(self) -> Tensor:
+        """(vocabulary, 2): the tokens that end a word, by a space or as the text's end; and those without a space."""
+        vocabulary, marks = self.vocabulary, torch.zeros(self.vocabulary.size, 2)
+        marks[list(vocabulary.spaced), 0] = 1
+        marks[:, 1] = 1 - marks[:, 0]
+        marks[vocabulary.start if vocabulary.end is None else vocabulary.end, 0] = 1
+        return marks
 
     @contextmanager
     def ablated(self, name: str, ablation: AbstractContextManager[None]) -> Iterator[None]:
@@ -101,14 +117,15 @@ class LanguageModel:
 
 
 def _load(
-    folder: Path, dtype: torch.dtype, random_seed: int | None, build: Callable[[], nn.Module] | None
+    folder: Path, dtype: torch.dtype, random_seed: int | None, build: Callable[[], nn.Module] | None, mask: int | None
 ) -> tuple[nn.Module, Callable[[Any], Scorer]]:
     config = {} if build else json.loads((folder / "config.json").read_bytes())
     if not build and config.pop("model_type", None) != "awd-lstm":
         from models import pretrained
-        from models.scoring import transformer
+        from models.scoring import masked, transformer
 
-        return pretrained.load_causal(folder, dtype, random_seed=random_seed), transformer.TransformerScorer
+        model = pretrained.load_pretrained(folder, dtype, random_seed=random_seed, masked=mask is not None)
+        return model, transformer.TransformerScorer if mask is None else partial(masked.MaskedScorer, mask=mask)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(random_seed or 0)
         network = (build() if build else AwdLstm(LstmConfig(**config))).to(dtype)

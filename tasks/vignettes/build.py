@@ -11,10 +11,10 @@ from pydantic import model_validator
 
 from orchestrator import Context, File, InputError, Task, fingerprint, read_table, stack
 from tasks.analysis.rows import Row
+from tasks.analysis.vignette import FACTORS, TEXTS, UNITS, WORD_COLUMNS
 from tasks.data.tables import text_among_numbers
 from tasks.vignettes.design import Design, count_crossed, cross, in_order
 from tasks.vignettes.nouns import PAPER_LISTS, POOL_NAMES, Noun, Selection, read_pool
-from tasks.vignettes.vignette import FACTORS, TEXTS, UNITS, WORD_COLUMNS
 
 MOST_VIGNETTES = 2_000_000
 ROWS_AT_ONCE = 20_000

@@ -6,10 +6,10 @@ from typing import Any
 
 from orchestrator import Context, File, InputError, Task, as_text, read_table
 from tasks.analysis.rows import Row, levels
+from tasks.analysis.vignette import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, UNITS, WORD_COLUMNS, split_nouns
 from tasks.data.tables import TableRow, read_rows, text_among_numbers, typed_column
 from tasks.fields import about
 from tasks.vignettes.nouns import without_marks
-from tasks.vignettes.vignette import ITEM_COLUMNS, SUMMARY_COLUMNS, TEXTS, UNITS, WORD_COLUMNS, split_nouns
 
 
 class Load(Task, name="vignettes.load", version=1, tables=["vignettes"]):

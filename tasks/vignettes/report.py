@@ -22,11 +22,7 @@ from tasks.analysis.rows import (
     varying,
     without_missing,
 )
-from tasks.fields import about
-from tasks.vignettes.build import Build
-from tasks.vignettes.load import Load
-from tasks.vignettes.score import Score
-from tasks.vignettes.vignette import (
+from tasks.analysis.vignette import (
     ITEM_COLUMNS,
     MEASURES,
     SUMMARY_COLUMNS,
@@ -36,6 +32,10 @@ from tasks.vignettes.vignette import (
     compare,
     write_out,
 )
+from tasks.fields import about
+from tasks.vignettes.build import Build
+from tasks.vignettes.load import Load
+from tasks.vignettes.score import Score
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -243,8 +243,7 @@ def _scores(cells: Gathered) -> list[Score]:
 
 
 def _factors(cell: Input) -> list[str]:
-    own = (*SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens")
-    return [name for name in cell.table("summary").column_names if name not in own]
+    return Score.grouping(cell, "summary")[0]
 
 
 @lru_cache(maxsize=2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,31 +12,30 @@ from tasks.analysis.rows import (
     MOST_METRICS,
     Row,
     grouped,
-    levels,
-    matches,
     metric_name,
     require_columns,
     require_levels,
     varying,
 )
-from tasks.data.tokenizers import TokenizedText, Vocabulary
-from tasks.fields import Several, Where, about
-from tasks.loading.choice import ModelTask
-from tasks.vignettes.build import Build
-from tasks.vignettes.load import Load
-from tasks.vignettes.vignette import (
+from tasks.analysis.vignette import (
     FACTORS,
     ITEM_COLUMNS,
     MEASURES,
     SUMMARY_COLUMNS,
     TEXTS,
     WORD_COLUMNS,
-    WrittenVignette,
+    chosen_rows,
     compare,
     factors_of,
     item_measures,
-    write_out,
+    split_nouns,
+    tokenized,
 )
+from tasks.data.tokenizers import TokenizedText
+from tasks.fields import Several, Where, about
+from tasks.loading.choice import ModelTask
+from tasks.vignettes.build import Build
+from tasks.vignettes.load import Load
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,7 +45,6 @@ if TYPE_CHECKING:
 # In tree nodes: few enough that a crash loses little, and enough that a GPU is not kept waiting between shards.
 SHARD_NODES = (4096, 65536)
 AIMED_SHARDS = 32
-TOKENIZED_AT_ONCE = 512
 _TYPES = {
     "words": dict(zip(WORD_COLUMNS, ("int64", "int64", "string", "int64", "float64"), strict=True)),
     "items": {name: "int64" if name.endswith("tokens") else "float64" for name in ITEM_COLUMNS},
@@ -81,45 +79,45 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
 
     def layout(self, table: str | None) -> Layout:
         if not isinstance(source := self.vignettes.params, Build | Load):
-            return Layout(self.by or FACTORS, ["nouns", "noun_set"])
-        factors, marks = self.factors(), ["step", "epoch"] * (self.checkpoint == "all")
-        own = {
-            "items": [*source.columns(), *ITEM_COLUMNS, *marks],
-            "summary": [*factors, *SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens"],
+            return Layout()
+        columns = {
+            "items": [*source.columns(), *ITEM_COLUMNS, *["step", "epoch"] * (self.checkpoint == "all")],
+            "summary": [*self.factors(), *SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens"],
         }
-        clusters = ["nouns", "noun_set"] * ("noun_set" in source.columns())
-        by_word = ["list"] * (table == "words")
-        return Layout(
-            [*factors, *by_word], clusters * (table in ("items", "words")), own.get(table or "summary"), source.levels()
-        )
+        return Layout(columns.get(table or "summary"), source.levels())
+
+    @staticmethod
+    def grouping(result: Input, table: str) -> tuple[list[str], list[str]]:
+        own = (*SUMMARY_COLUMNS, "repeat_surprisal", "between_tokens")
+        factors = [name for name in result.table("summary").column_names if name not in own]
+        has_sets = "noun_set" in result.table(table).column_names
+        return factors + ["list"] * (table == "words"), ["nouns", "noun_set"] * has_sets
 
     def parts(self) -> list[Any]:
         """Rows in the order of their texts, cut where the least of a shared beginning is lost."""
         from models.scoring.prefix_tree import cut, shared_length
 
         table, vocabulary = self.vignettes.table("vignettes"), self.vocabulary()
-        numbered = table.select(TEXTS).append_column("row", [range(table.num_rows)]).take(self._chosen_rows(table))
+        require_columns(self.by or [], table.column_names, "by")
+        chosen = chosen_rows(table, self.where)
+        self._require_other_nouns(table["first"].take(chosen).to_pylist())
+        numbered = table.select(TEXTS).append_column("row", [range(table.num_rows)]).take(chosen)
         rows = numbered.sort_by([(name, "ascending") for name in TEXTS])["row"].to_pylist()
         lengths, shared, previous = [], [], list[int]()
-        for row, (_, text) in zip(rows, _tokenized(table, rows, vocabulary), strict=True):
-            if vocabulary.context and len(text.tokens) > vocabulary.context:  # A window would look like forgetting.
-                raise InputError(
-                    f"the vignette with item {table['item'][row]} has {len(text.tokens)} tokens, and the model's "
-                    f"context is {vocabulary.context}; shorten it, or leave it out with `where`."
-                )
+        for _, text in tokenized(table, rows, vocabulary):
             lengths.append(len(text.tokens))
             shared.append(shared_length(previous, previous := text.tokens))
         budget = min(max((sum(lengths) - sum(shared)) // AIMED_SHARDS, SHARD_NODES[0]), SHARD_NODES[1])
         return [{"rows": rows[run.start : run.stop]} for run in cut(lengths, shared, budget)]
 
-    def _chosen_rows(self, table: pa.Table) -> list[int]:
-        for name, columns in {"vignettes": ["item", *TEXTS], "where": list(self.where), "by": self.by or []}.items():
-            require_columns(columns, table.column_names, name)
-        rows = table.select(list(self.where) or ["item"]).to_pylist()
-        require_levels(self.where, {name: levels(rows, name) for name in self.where})
-        if not (chosen := [index for index, row in enumerate(rows) if matches(row, self.where)]):
-            raise InputError("no vignette has all the values that `where` asks for; loosen it.")
-        return chosen
+    def _require_other_nouns(self, lists: list[str]) -> None:
+        used = {frozenset(split_nouns(each)) for each in (self.ablation.chosen_on() if self.ablation else ())}
+        for nouns in {frozenset(split_nouns(each)) for each in lists} if used else ():
+            if any(2 * len(nouns & other) > min(len(nouns), len(other)) for other in used):
+                raise InputError(
+                    f"the heads were chosen on nouns that they are to be tested on ({', '.join(sorted(nouns)[:3])}, "
+                    "…), which overstates their part; give the two steps different sets, by `where: {noun_set: […]}`."
+                )
 
     def measure(self, model: LanguageModel, part: Any) -> Mapping[str, Any]:
         return score_rows(model, self.vignettes.table("vignettes"), part["rows"])
@@ -167,22 +165,13 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
             context.log({metric_name("repeat_surprisal", row, named): row["repeat_surprisal"]}, row.get("step", 0))
 
 
-def _tokenized(
-    table: pa.Table, rows: Sequence[int], vocabulary: Vocabulary
-) -> Iterator[tuple[WrittenVignette, TokenizedText]]:
-    for start in range(0, len(rows), TOKENIZED_AT_ONCE):
-        written = list(map(write_out, table.select(TEXTS).take(rows[start : start + TOKENIZED_AT_ONCE]).to_pylist()))
-        texts = vocabulary.tokenize([each.text for each in written], [each.spans for each in written])
-        yield from zip(written, texts, strict=True)
-
-
 def score_rows(model: LanguageModel, vignettes: pa.Table, rows: Sequence[int]) -> dict[str, pa.Table]:
     """The tables `words`, `items` and `left_out`, with each vignette's `row` in place of its columns."""
     import pyarrow as pa
 
     tables: dict[str, list[Row]] = {name: [] for name in _TYPES}
     known = []
-    for row, (written, text) in zip(rows, _tokenized(vignettes, rows, model.vocabulary), strict=True):
+    for row, (written, text) in zip(rows, tokenized(vignettes, rows, model.vocabulary), strict=True):
         nouns = TokenizedText(text.tokens, text.spans[:-1])
         pairs = zip(written.nouns, nouns.spans, strict=True)
         if unknown := dict.fromkeys(word for (*_, word), span in pairs if not model.vocabulary.knows(text, span)):

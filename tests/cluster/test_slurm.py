@@ -33,12 +33,14 @@ PartitionName=work Nodes=one,two Default=YES
 def login(project, network, monkeypatch):
     folder, head = network.folder, network["head"]
     (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder, **ADDRESSES))
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # It is not used, but slurmd would look for one.
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
     head.run("mungekey", "--keyfile=/tmp/key")
     files = [f"--{name}-file=/tmp/{name}" for name in ("key", "pid", "log", "seed")]
     head.run("munged", "--force", f"--socket={folder}/munge", *files)
     head.start("slurmctld", "-D")
     for name in ("one", "two"):
+        network[name].run("mkdir", "/tmp/spool")
         network[name].start("slurmd", "-D")
     wait_until(lambda: head.run("sinfo", "--noheader", "--format=%D %t").strip() == "2 idle")
     return head

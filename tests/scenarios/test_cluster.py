@@ -58,6 +58,7 @@ def test_a_submitted_plan_finishes_on_both_nodes_without_its_submitter(project, 
     write_text(project.folder / "text.txt", "train", 600)
     start, gate = project.write("start.txt", "5"), project.write("gate numbers 3", "")
     project.plan(WORKLOADS)
+    project.write("toys.py", "import tasks.kit\n" + (project.folder / "toys.py").read_text())
     output = project.cli("submit", "plan.yaml", "--address", cluster.url, "--workspace", project.workspace)
     (launch,) = re.findall(r"Submitted as (\S+)\.", output)
     # What it reads was frozen when it was submitted.

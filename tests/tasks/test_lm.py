@@ -16,6 +16,7 @@ from tokenizers.trainers import BpeTrainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from orchestrator import InputError, run_task
+from tasks.analysis.vignette import write_out
 from tasks.data.tokenizers import Vocabulary, respace
 from tasks.data.tokens import read_tokens
 from tasks.lm.architectures import AwdLstm, Gpt2
@@ -25,7 +26,6 @@ from tasks.lm.lstm import new_lstm
 from tasks.lm.perplexity import Perplexity
 from tasks.lm.train import Train
 from tasks.vignettes.score import Score
-from tasks.vignettes.vignette import write_out
 from tests.models.architectures import tiny
 from tests.tasks.test_score import load
 

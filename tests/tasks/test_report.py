@@ -18,12 +18,12 @@ from tasks.analysis.declarations import FigureChoice
 from tasks.analysis.figures import Figures
 from tasks.analysis.report import Report as AnyReport
 from tasks.analysis.report import figure_text
+from tasks.analysis.vignette import MEASURES, compare, item_measures
 from tasks.lm.perplexity import Perplexity
 from tasks.vignettes.build import Build
 from tasks.vignettes.nouns import read_pool
 from tasks.vignettes.report import Report
 from tasks.vignettes.score import Score
-from tasks.vignettes.vignette import MEASURES, compare, item_measures
 
 HOSTILE = "<script>$\\x$_"
 

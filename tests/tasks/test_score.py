@@ -117,7 +117,7 @@ def test_a_model_that_sees_ahead_is_refused(gpt2, tmp_path):
     )
     BertForMaskedLM(config).save_pretrained(tmp_path / "bert")
     AutoTokenizer.from_pretrained(gpt2).save_pretrained(tmp_path / "bert")
-    with pytest.raises(InputError, match="sees the tokens that it predicts"):
+    with pytest.raises(InputError, match="this is a masked model"):
         score(tmp_path, model=tmp_path / "bert", vignettes=run_task(Build(sets=1), tmp_path))
 
 

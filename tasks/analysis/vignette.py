@@ -1,16 +1,19 @@
 """A vignette: its columns, its text with the place of each noun, and the two measures of recall."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from orchestrator import InputError
 from tasks.analysis.declarations import Measure
-from tasks.analysis.rows import Row, levels
+from tasks.analysis.rows import Row, levels, matches, require_columns, require_levels
 from tasks.data.text import composed
-from tasks.data.tokenizers import Span
+from tasks.data.tokenizers import Span, TokenizedText, Vocabulary
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from tasks.analysis.comparison import Comparison
 
 TEXTS = ("preface", "first", "between", "second")
@@ -40,6 +43,7 @@ SUMMARY_COLUMNS = (
     "epoch",
 )
 MOST_LEVELS = 24
+TOKENIZED_AT_ONCE = 512
 
 
 def split_nouns(cell: Any) -> list[str]:
@@ -87,6 +91,32 @@ def write_out(vignette: Row) -> WrittenVignette:
         if number == 1:
             between = add(vignette["between"])
     return WrittenVignette(text, nouns, [*spans, between])
+
+
+def chosen_rows(vignettes: "pa.Table", where: Mapping[str, Sequence[Any]]) -> list[int]:
+    for name, columns in {"vignettes": ["item", *TEXTS], "where": list(where)}.items():
+        require_columns(columns, vignettes.column_names, name)
+    rows = vignettes.select(list(where) or ["item"]).to_pylist()
+    require_levels(where, {name: levels(rows, name) for name in where})
+    if not (chosen := [index for index, row in enumerate(rows) if matches(row, where)]):
+        raise InputError("no vignette has all the values that `where` asks for; loosen it.")
+    return chosen
+
+
+def tokenized(
+    vignettes: "pa.Table", rows: Sequence[int], vocabulary: Vocabulary
+) -> Iterator[tuple[WrittenVignette, TokenizedText]]:
+    for start in range(0, len(rows), TOKENIZED_AT_ONCE):
+        part = vignettes.select(["item", *TEXTS]).take(rows[start : start + TOKENIZED_AT_ONCE]).to_pylist()
+        written = list(map(write_out, part))
+        texts = vocabulary.tokenize([each.text for each in written], [each.spans for each in written])
+        for vignette, text in zip(part, texts, strict=True):
+            if vocabulary.context and len(text.tokens) > vocabulary.context:  # A window would look like forgetting.
+                raise InputError(
+                    f"the vignette with item {vignette['item']} has {len(text.tokens)} tokens, and the model's "
+                    f"context is {vocabulary.context}; shorten it, or leave it out with `where`."
+                )
+        yield from zip(written, texts, strict=True)
 
 
 MEASURES = {

@@ -1,0 +1,1 @@
+"""Attention heads: where they attend, and what recall loses without them."""

@@ -1,0 +1,1 @@
+"""Surprisal of any text, word by word, and of minimal pairs."""

@@ -1,0 +1,186 @@
+"""Reads texts as researchers have them: one on each line, one on each row, or a word or a region on each row."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from orchestrator import File, InputError, suggest
+from tasks.data.tables import (
+    RECORD_FORMATS,
+    MissingColumns,
+    TableRow,
+    as_number,
+    carried_columns,
+    column_name,
+    read_rows,
+    text_lines,
+)
+from tasks.data.text import format_of, lines
+
+OWN_COLUMNS = ("text", "position", "word", "pieces", "surprisal", "corrected_surprisal", "entropy", "context", "offset")
+TAKEN = (*OWN_COLUMNS, "method", "words", "unscored", "step", "epoch", "snapshot", "low", "high", "n", "interval")
+_UNITS = ("word", "region", "token")
+_TEXT_COLUMNS = (*_UNITS[:1], "sentence", "text", "stimulus", *_UNITS[1:])
+_IDS = ("text_id", "story", "story_id", "passage", "item", "item_id", "sentence_id", "sent_id", "condition", "sentence")
+_ORDERS = ("zone", "position", "word_id", "word_number", "word_index", "region_number", "region_id")
+_MARKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
+_UNSPACED = re.compile("[\u3000-\u30ff\u4e00-\u9fff\uff00-\uff65]{2}")
+
+
+@dataclass(frozen=True)
+class Text:
+    units: list[str]
+    """Its words, or its regions."""
+    rows: list[int]
+    """For each unit, the row of the file that it comes from."""
+    prefix: str = ""
+    critical: int | None = None
+
+    def written(self, *, by_rows: bool) -> tuple[str, list[tuple[int, int]]]:
+        """With the prefix, and the place of each unit. Rows of Chinese or Japanese are joined without a space."""
+        parts, end, spans = [self.prefix], len(self.prefix), list[tuple[int, int]]()
+        for unit in self.units:
+            may_join = by_rows or not spans
+            space = " " * bool(end and not (may_join and _UNSPACED.fullmatch(parts[-1][-1:] + unit[0])))
+            parts.append(space + unit)
+            end += len(parts[-1])
+            spans.append((end - len(unit), end))
+        return "".join(parts), spans
+
+
+@dataclass(frozen=True)
+class Texts:
+    texts: list[Text]
+    how: str
+    """They were read, in words."""
+    by_rows: bool = False
+    """Whether a row is a unit, and not a text."""
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    """The file's own, with a cell for each row."""
+
+    def of_texts(self) -> dict[str, list[Any]]:
+        """The columns that never change within a text, with a cell for each text."""
+        return {
+            name: [cells[text.rows[0]] for text in self.texts]
+            for name, cells in self.columns.items()
+            if not self.by_rows or all(len({cells[row] for row in text.rows}) == 1 for text in self.texts)
+        }
+
+
+@lru_cache(maxsize=2)
+def read_texts(
+    file: File,
+    column: str | None,
+    ids: tuple[str, ...] | None,
+    order: str | None,
+    prefix: str | None,
+    critical: str | None,
+    preamble: str,
+) -> Texts:
+    path, named = file.path, [name for name in (*(ids or ()), order, prefix, critical) if name]
+    if not (column or named or _is_table(path)):
+        texts = [Text(words, [], _tidy(preamble)) for line in lines(path) if (words := line.split())]
+        if not texts:
+            raise InputError(f"{path}: there is no text in it; write one on each line.")
+        return Texts(texts, "one on each line")
+    rows, column = _rows(path, column)
+    for name in named:
+        if column_name(name) not in rows[0].cells:
+            raise InputError(f"{rows[0].place}: no column {name}; {suggest(name, rows[0].spellings.values())}")
+    cells = [_text_in(row, column) for row in rows]
+    own = carried_columns(rows, TAKEN)
+    are_words = len(rows) > 1 and not any(" " in cell or _UNSPACED.search(cell) for cell in cells)
+    if by_rows := bool(ids is not None or order or column in _UNITS or are_words):
+        own.pop("own_word" if column == "word" else "", None)  # It comes back as `word`.
+        groups, how = _group(rows, column, ids, order)
+    else:
+        groups, how = [[number] for number in range(len(rows))], f"one on each row, in the column {column}"
+    texts = []
+    for group in groups:
+        units, first = [cells[row] for row in group] if by_rows else cells[group[0]].split(), rows[group[0]]
+        before = _tidy(f"{preamble} {(first.cells.get(column_name(prefix)) or '') if prefix else ''}")
+        at = _critical([rows[row] for row in group], units, critical, by_rows=by_rows) if critical else None
+        texts.append(Text(units, group if by_rows else group * len(units), before, at))
+    return Texts(texts, how, by_rows, own)
+
+
+def _tidy(text: str) -> str:
+    """A doubled space would be a token of its own, and a very surprising one."""
+    return " ".join(text.split())
+
+
+def _is_table(path: Path) -> bool:
+    if format_of(path) in (".csv", ".tsv", ".xlsx", ".xls", ".ods", *RECORD_FORMATS):
+        return True
+    names = [column_name(cell) for cell in next(text_lines(path), "").split("\t")]
+    return len(names) > 1 and bool({*names} & {*_TEXT_COLUMNS})
+
+
+def _rows(path: Path, column: str | None) -> tuple[list[TableRow], str]:
+    for name in [column_name(column)] if column else _TEXT_COLUMNS:
+        try:
+            rows = list(read_rows(path, [name]))
+        except MissingColumns:
+            continue
+        if not rows:
+            raise InputError(f"{path}: the table has no rows; add texts below the header.")
+        # Beside whole sentences, a column `word` may only name the critical one.
+        are_whole = "sentence" in rows[0].cells and len({str(row.cells.get("sentence")) for row in rows}) == len(rows)
+        return rows, "sentence" if are_whole and not column else name
+    raise InputError(f"{path}:1: no column {column or 'sentence, text or word'}; name the texts' column as `column`.")
+
+
+def _text_in(row: TableRow, column: str) -> str:
+    if isinstance(cell := row.cells[column], list | dict) or not (text := _tidy("" if cell is None else str(cell))):
+        raise InputError(f"{row.place}: the {column} is empty, or not text; fill it in or remove the row.")
+    return text
+
+
+def _group(
+    rows: list[TableRow], column: str, ids: Sequence[str] | None, order: str | None
+) -> tuple[list[list[int]], str]:
+    """The rows of each text, in its order."""
+    present = [name for name in rows[0].cells if name != column]
+    ids = [name for name in _IDS if name in present] if ids is None else list(map(column_name, ids))
+    order = column_name(order) if order else next((name for name in _ORDERS if name in present), None)
+    texts: dict[tuple[str, ...], dict[float, int]] = {}
+    for number, row in enumerate(rows):
+        places = texts.setdefault(tuple(str(row.cells.get(name)) for name in ids), {})
+        place = as_number(row.cells.get(order), row.decimal) if order else number
+        if place is None:
+            raise InputError(f"{row.place}: the {order} is not a number; correct it.")
+        if place in places:
+            raise InputError(
+                f"{row.place}: this place in its text is also at line {rows[places[place]].line}; keep one row for "
+                "each place, or name all the columns that tell texts apart as `text_id`."
+            )
+        if not order and places and number - 1 not in places:
+            raise InputError(f"{row.place}: this text has come before; give `order`, or more columns as `text_id`.")
+        places[place] = number
+    apart = f"told apart by {' and '.join(ids)}" if ids else "as one text"
+    how = f"a {column} on each row, {apart}, in the order of {order or 'the rows'}"
+    return [[places[place] for place in sorted(places)] for places in texts.values()], how
+
+
+def _critical(rows: list[TableRow], units: list[str], column: str, *, by_rows: bool) -> int:
+    cells = ["" if (cell := row.cells.get(column_name(column))) is None else str(cell) for row in rows]
+    if by_rows:
+        if odd := next((row for row, cell in zip(rows, cells, strict=True) if cell.lower() not in _MARKS), None):
+            raise InputError(
+                f"{odd.place}: {column} has to be 1 or true on the critical row, and 0 or empty on others."
+            )
+        found = [at for at, cell in enumerate(cells) if _MARKS[cell.lower()]]
+    elif (number := as_number(cells[0])) is not None:
+        if number not in range(len(units)):
+            raise InputError(
+                f"{rows[0].place}: the critical position {number} is not within 0 to {len(units) - 1}; correct it."
+            )
+        found = [int(number)]
+    else:
+        found = [at for at, unit in enumerate(units) if cells[0] and cells[0] in (unit, unit.strip(".,;:!?\"'“”"))]
+    if len(found) != 1:
+        raise InputError(f"{rows[0].place}: {column} marks {len(found)} places in this text; mark exactly one.")
+    return found[0]
