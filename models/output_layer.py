@@ -26,7 +26,7 @@ def log_partition(logits: Tensor) -> Tensor:
 
 
 def describe_rows(logits: Tensor, marks: Tensor) -> Tensor:
-    """Like `log_partition`, to (rows, 2 + sets): that, the entropy, and the surprisal of each set of tokens.
+    """Like `log_partition`, to (rows, 3 + sets): that, the entropy, and the nats of each set and of the top token.
 
     `marks` (vocabulary, sets) is 1 where a token is in a set.
     """
@@ -40,7 +40,7 @@ def describe_rows(logits: Tensor, marks: Tensor) -> Tensor:
         )
         results.append(torch.cat([sums.double(), top.double()], 1))
     total, weighted, masses, top = torch.cat(results).split([1, 1, len(marks), 1], 1)
-    return torch.cat([total.log() + top, total.log() - weighted / total, total.log() - masses.log()], 1)
+    return torch.cat([total.log() + top, total.log() - weighted / total, total.log() - masses.log(), total.log()], 1)
 
 
 @torch.no_grad()
@@ -79,7 +79,8 @@ class _CrossEntropy(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         device, exact = hidden.device.type, weight.dtype
         working = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
-        to_hidden, to_weight = torch.empty_like(hidden), torch.zeros_like(weight)
+        learns = context.needs_input_grad[1]
+        to_hidden, to_weight = torch.empty_like(hidden), torch.zeros_like(weight) if learns else weight.new_zeros(())
         loss, nats = weight.new_zeros(()), weight.new_zeros(())
         with torch.autocast(device, enabled=False):
             matrix, step = weight.to(working), _rows_at_once(weight)
@@ -99,15 +100,15 @@ class _CrossEntropy(torch.autograd.Function):
                     shares -= smoothing / len(weight)
                 shares = shares.to(working)
                 to_hidden[start : start + step] = shares @ matrix
-                if working == exact:
+                if learns and working == exact:
                     to_weight.addmm_(shares.T, rows)
-                else:
+                elif learns:
                     to_weight += shares.T @ rows
-        context.gradients = to_hidden, to_weight
+        context.gradients = to_hidden, to_weight if learns else None
         context.mark_non_differentiable(nats)
         return loss + nats, nats
 
     @staticmethod
     def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
         gradients, context.gradients = context.gradients, None
-        return *(each.mul_(outer[0]) for each in gradients), None, None
+        return *(each if each is None else each.mul_(outer[0]) for each in gradients), None, None

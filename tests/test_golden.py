@@ -65,6 +65,7 @@ def outputs(trainings, tmp_path_factory):
     scores = [run("vignettes.score", model=model, vignettes=vignettes, **exact) for model in (gpt2, lstm)]
     (folder / "t.txt").write_text("Alice copied the list.\n")
     (folder / "p.csv").write_text("good,bad\nAlice copied the list,Alice the copied list\n")
+    lists = run("recall.corpus", train=50, valid=10, test=5)
     evaluation = run("mt.evaluate", model=translator, **exact)
     return {
         "vignettes.build": [run("vignettes.build", designs=designs)],
@@ -83,6 +84,8 @@ def outputs(trainings, tmp_path_factory):
         "surprisal.pairs": [run("surprisal.pairs", model=gpt2, pairs=folder / "p.csv", **exact)],
         "heads.score": [run("heads.score", model=gpt2, vignettes=vignettes, **exact)],
         "heads.ablate": [run("heads.ablate", model=gpt2, vignettes=vignettes, **exact)],
+        "recall.corpus": [lists],
+        "recall.accuracy": [run("recall.accuracy", model=trainings.run("gpt_neox", corpus=lists, **exact), **exact)],
         "lm.corpus": [trainings.text, run("lm.corpus", source="generated")],
         "lm.train": [gpt2, lstm],
         "lm.perplexity": [run("lm.perplexity", model=model, **exact) for model in (gpt2, lstm)],

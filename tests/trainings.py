@@ -21,6 +21,18 @@ MODELS = {
     "awd-lstm": {"kind": "awd-lstm", "layers": 2, "embedding": 8, "width": 12, "context": 20, "splits": [20, 60]},
     "translator": {"layers": 1, "heads": 2, "width": 16, "feed_forward": 24},
 }
+SMALL = {"layers": 2, "width": 16, "context": 24}
+ARCHITECTURES = {
+    "llama": {
+        "model": SMALL | {"type": "llama", "heads": 2, "config": {"num_key_value_heads": 1, "attention_dropout": 0.1}}
+    },
+    "gpt_neox": {"model": SMALL | {"type": "gpt_neox", "heads": 2}},
+    "gemma2": {"model": SMALL | {"type": "gemma2", "heads": 2, "config": {"final_logit_softcapping": 0.5}}},
+    "mamba": {"model": SMALL | {"type": "mamba", "config": {"state_size": 2}}},
+    "rwkv": {"model": SMALL | {"type": "rwkv", "config": {"rescale_every": 1}}},
+    "vectors": {"model": SMALL | {"type": "llama", "heads": 2}, "memory": {"segment": 7, "size": 2, "unroll": 1}},
+    "tokens": {"model": SMALL | {"heads": 2}, "memory": {"segment": 7, "size": 2, "content": "tokens"}},
+}
 LSTM_DROPOUTS = ["weight_drop", "input_dropout", "hidden_dropout", "output_dropout", "embedding_dropout"]
 
 
@@ -41,6 +53,9 @@ class Trainings:
 
     def task(self, kind, dropout=0.2, **params):
         """An epoch has about ten steps. In the last one of the translator's, one example is left for the batch."""
+        if kind in ARCHITECTURES:
+            usual = {"corpus": self.text, "batch_size": 11, "epochs": 2, "learning_rate": 0.01}
+            return lm_train.Train.model_validate(usual | ARCHITECTURES[kind] | params)
         dropouts = dict.fromkeys(LSTM_DROPOUTS if kind == "awd-lstm" else ["dropout"], dropout)
         penalties = {"activation_penalty": 2, "change_penalty": 1} if kind == "awd-lstm" else {}
         common = {

@@ -9,6 +9,7 @@ from transformers import AttentionInterface
 from transformers.activations import FastGELUActivation, NewGELUActivation
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
+from transformers.pytorch_utils import Conv1D
 
 TRAINING_ATTENTION = "causal_blocks"
 QUERY_BLOCK = 64
@@ -30,7 +31,8 @@ class _FeedForward(GPT2MLP):
     """Without gradients, bias and GELU overwrite the first product, in pieces that stay in the cache."""
 
     def forward(self, hidden_states: Any) -> Any:
-        if torch.is_grad_enabled() or not _suits(hidden_states):
+        is_plain = type(self.c_fc) is Conv1D and not self.c_fc._forward_hooks  # An adapter or a hook must be run.
+        if torch.is_grad_enabled() or not (is_plain and _suits(hidden_states)):
             return super().forward(hidden_states)
         wide = hidden_states.flatten(0, -2) @ self.c_fc.weight
         linear = wide.new_tensor(_LINEAR)

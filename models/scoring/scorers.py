@@ -22,7 +22,7 @@ class Scorer(Protocol):
     def surprisal(self, queries: Sequence[Query], marks: Tensor | None = None) -> list[Bits]:
         """For each query, the bits of its wanted tokens.
 
-        With `marks` (vocabulary, sets), a row for each token: its bits, the entropy before it, and each set's bits.
+        With `marks` (vocabulary, sets), a row for each token: its bits, the entropy, each set's and the likeliest's.
         """
 
 
@@ -107,10 +107,10 @@ class ModuleScorer:
 
 
 @torch.inference_mode()
-def is_causal(logits_of: Callable[[Tensor], Tensor]) -> bool:
+def is_causal(logits_of: Callable[[Tensor], Tensor], tolerance: float = 1e-3) -> bool:
     """Whether a prediction ignores later tokens. `transformers` also loads encoders such as BERT as causal models."""
     one, other = (logits_of(torch.tensor([[1, 2, last]]))[0, 0] for last in (1, 2))
-    return torch.allclose(one, other, atol=1e-3, rtol=0.02 if one.dtype.itemsize == 2 else 1e-5, equal_nan=True)
+    return torch.allclose(one, other, atol=tolerance, rtol=0.02 if one.dtype.itemsize == 2 else 1e-5, equal_nan=True)
 
 
 class LstmScorer:

@@ -281,7 +281,8 @@ class Scheduler:
             while self._queue.remaining and deadline() is None:
                 self._dispatch()
                 self._executor.wait(TICK_SECONDS)
-                self._look_around()
+                if deadline() is None:  # The same signal may be ending Ray's head, and asking a dead one aborts.
+                    self._look_around()
                 tick()
             self._let_trainings_save(deadline)
         finally:

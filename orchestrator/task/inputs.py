@@ -129,13 +129,13 @@ def _cells(value: Input | Gathered) -> Iterator[Input]:
     return iter(value) if isinstance(value, Gathered) else iter([value])
 
 
-def made_by(task: str) -> AfterValidator:
-    """Accept only results of one task: `Annotated[Input, made_by("lm.corpus")]`."""
+def made_by(*tasks: str) -> AfterValidator:
+    """Accept only results of these tasks: `Annotated[Input, made_by("lm.corpus")]`."""
 
     def check(value: Input | Gathered) -> Input | Gathered:
         for cell in _cells(value):
-            if cell.params.__task__.name != task:
-                raise InputError(f"expected a step that runs {task}, but this one runs {cell.params.__task__.name}.")
+            if (name := cell.params.__task__.name) not in tasks:
+                raise InputError(f"expected a step that runs {' or '.join(tasks)}, but this one runs {name}.")
         return value
 
     return AfterValidator(check)

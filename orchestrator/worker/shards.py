@@ -76,12 +76,17 @@ def run_shard(task: ShardedTask, shard: Shard, job: JobFolder, context: Context,
         return
     model = context.models.get(model_key_of(task), lambda: task.load(context)) if _loads(task) else None
     tables = task.run_shard(model, shard.content, context)
+
+    def stop_if_late() -> None:
+        if (job.shards / shard.name).exists() or not job.scratch.exists():
+            context.stop()  # This worker was given up for lost, and another has done its work.
+
+    stop_if_late()
     with job.saving(job.shards / shard.name) as folder:
         for name, rows in tables.items():
             write_table(folder / f"{name}.parquet", rows)
         watch.require_untouched()
-        if (job.shards / shard.name).exists() or not job.scratch.exists():
-            context.stop()  # This worker was given up for lost, and another has done its work.
+        stop_if_late()
     print(f"Saved shard {shard.number}.")
 
 

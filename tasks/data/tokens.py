@@ -1,4 +1,4 @@
-"""The files of token ids that `lm.corpus` writes and trainings map into memory."""
+"""The files of token ids that corpora write and trainings map into memory."""
 
 from __future__ import annotations
 
@@ -39,3 +39,37 @@ class Windows:
     def __getitem__(self, index: int) -> NDArray[np.int64]:
         start = range(len(self))[index] * self._length
         return self._tokens[start : start + self._length + 1].astype("int64")
+
+
+NO_TARGET = -1
+
+
+class Examples:
+    """A split as a language model trains on it: the windows of a text, or the examples that `recall.corpus` made."""
+
+    def __init__(self, corpus: Path, split: str, length: int) -> None:
+        import numpy as np
+
+        self._made = np.load(path, "r") if (path := examples_file(corpus, split)).exists() else None
+        """(examples, 2, longest): inputs and targets."""
+        if self._made is None:  # The text's last window may be short.
+            self._text, self._length = read_tokens(corpus, split), length
+            self.targets = np.minimum(length, len(self._text) - 1 - np.arange(0, len(self._text) - 1, length))
+        else:
+            self.targets = (self._made[:, 1] != NO_TARGET).sum(1)
+
+    def take(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Inputs, and the token to predict at each, both (rows, length)."""
+        import numpy as np
+
+        if self._made is not None:
+            both = self._made[rows].astype(np.int64)
+            end = (both[:, 1] != NO_TARGET).any(0).nonzero()[0][-1] + 1
+            return both[:, 0, :end], both[:, 1, :end]
+        positions = rows[:, None] * self._length + np.arange(self._length + 1)
+        tokens = self._text[positions.clip(max=len(self._text) - 1)].astype(np.int64)
+        return tokens[:, :-1], np.where(positions < len(self._text), tokens, NO_TARGET)[:, 1:]
+
+
+def examples_file(corpus: Path, split: str) -> Path:
+    return corpus / "splits" / f"{split}.examples.npy"

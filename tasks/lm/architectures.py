@@ -7,14 +7,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from orchestrator import FileOrFolder, InputError, Params, Unkeyed, fingerprint, remember
-from tasks.fields import Probability, about, check_heads, kind_alone
+from orchestrator import FileOrFolder, InputError, Params, Unkeyed, fingerprint, remember, suggest
+from tasks.data.tokenizers import is_masked
+from tasks.fields import Probability, Several, about, check_heads, kind_alone
 from tasks.loading.hub import HubModel, config_of, find_model
+from tasks.training.settings import Training
 
 _GPT2_NAMES = {"layers": "n_layer", "heads": "n_head", "width": "n_embd", "context": "n_positions"}
 
@@ -54,7 +58,7 @@ class Gpt2(Params):
         config = json.loads(remember(f"sizes of {fingerprint(model)}", lambda: _sizes_in(model)))
         if config.get("model_type") != "gpt2":
             raise InputError(
-                f"this is a {config.get('model_type')} model; name one with GPT-2's architecture.", field="pretrained"
+                f"this is a {config.get('model_type')} model; give it `kind: transformers`.", field="pretrained"
             )
         sizes = {name: config[theirs] for name, theirs in _GPT2_NAMES.items()}
         for name, most in sizes.items():
@@ -102,6 +106,100 @@ class AwdLstm(Params):
         return splits
 
 
+class Transformers(Params):
+    kind: Literal["transformers"] = "transformers"
+    type: str | None = None
+    """A causal architecture, as `transformers` calls it: llama, gpt_neox, mamba, rwkv, …"""
+    layers: PositiveInt | None = None
+    """By default 12."""
+    heads: PositiveInt | None = None
+    """By default 12, if it has any."""
+    width: PositiveInt | None = None
+    """By default 768. The feed-forward blocks keep their usual proportion to it."""
+    context: Annotated[int, Field(ge=2)] = 1024
+    """Tokens in a training example, and without a `memory` the most that the model can take."""
+    config: dict[str, Any] = {}
+    """Other fields of the architecture's config."""
+    revision: Annotated[str | None, Unkeyed] = None
+    """For `pretrained` on the hub: its branch, tag or commit."""
+    pretrained: HubModel | FileOrFolder | None = None
+    """In place of `type` and the sizes: a model on the hub or in a folder, to go on from."""
+
+    @field_validator("pretrained", mode="plain", json_schema_input_type=str | None)
+    @classmethod
+    def _find(cls, given: Any, info: ValidationInfo) -> Any:
+        return find_model(given, info.data.get("revision"))
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.type) == bool(self.pretrained) or (self.pretrained and (self.layers or self.heads or self.width)):
+            raise InputError("give either `type` with its sizes, or `pretrained`.")
+        return self
+
+    def sizes(self) -> dict[str, int]:
+        return {"layers": self.layers or 12, "heads": self.heads or 12, "width": self.width or 768}
+
+    def check(self, positions: int) -> None:
+        """This loads `transformers`, so it waits until the job is to run."""
+        from models import configs
+
+        saved = config_of(self.pretrained) or {} if self.pretrained else {}
+        kind = self.type or saved.get("model_type")
+        if kind not in configs.TYPES or is_masked(saved):
+            raise InputError(f"'{kind}' is no causal architecture; {suggest(kind, configs.TYPES)}", field="model")
+        for name in (name for name in self.config if not configs.field_for(kind, name)):
+            fix = suggest(name, configs.defaults_of(kind))
+            raise InputError(f"the config of {kind} has no such field; {fix}", field=f"model.config.{name}")
+        for name, theirs in configs.SIZES.items():
+            if getattr(self, name) and not configs.field_for(kind, theirs):
+                raise InputError(f"a {kind} model has no such size; remove it.", field=f"model.{name}")
+        if positions > (most := saved.get(configs.field_for(kind, "max_position_embeddings") or "") or positions):
+            raise InputError(f"the pretrained model can take {most} tokens; lower it.", field="model.context")
+        if not self.pretrained:
+            try:
+                config = configs.new_config(kind, self.sizes(), positions, 2, 0, self.config)
+            except Exception as error:  # Each architecture checks its config in its own way.
+                raise InputError(f"{kind} refuses this: {' '.join(str(error).split())[:300]}", field="model") from None
+            if configs.field_for(kind, "num_attention_heads") and not self.config.get("head_dim"):
+                with about("model"):
+                    check_heads(config.num_attention_heads, config.hidden_size)
+
+
+class Memory(Params):
+    segment: PositiveInt
+    """Tokens that the model sees at once. Of the earlier ones, it has only its memory."""
+    size: NonNegativeInt = 4
+    """Places in memory. With 0, it forgets."""
+    content: Literal["vectors", "tokens"] = "vectors"
+    """The outputs at the write places, or the likeliest token at each."""
+    unroll: NonNegativeInt | None = None
+    """The segments that gradients go back through. By default all."""
+
+    @property
+    def positions(self) -> int:
+        return self.segment + 2 * self.size
+
+
+class Lora(Params):
+    rank: PositiveInt = 8
+    alpha: PositiveInt = 16
+    """The change is scaled by alpha over rank."""
+    targets: Several[str] = []
+    """The names of the layers to adapt. By default all linear ones but the output layer."""
+
+
+class TransformerTraining(Training):
+    memory: Memory | None = None
+    """Read in segments, with a memory across them."""
+    lora: Lora | None = None
+    """For a pretrained model: train low-rank adapters, and leave its weights."""
+    activation_checkpointing: Annotated[bool, Unkeyed] = False
+    """Compute each layer again in the backward pass, to save memory."""
+    fsdp: Annotated[bool, Unkeyed] = False
+    """Shard the weights and the optimiser's state over the workers."""
+
+
 def gpt2_by_default(given: Any) -> Any:
-    given = kind_alone(given)
-    return given | {"kind": given.get("kind") or "gpt2"} if isinstance(given, dict) else given
+    if not isinstance(given := kind_alone(given), dict):
+        return given
+    return given | {"kind": given.get("kind") or ("transformers" if given.get("type") else "gpt2")}

@@ -15,6 +15,7 @@ from orchestrator import InputError
 from tasks.data.tokenizers import Vocabulary
 from tasks.data.tokens import read_tokens
 from tasks.lm.architectures import AwdLstm
+from tasks.lm.examples import ExamplesTrainee
 from tasks.training.settings import Training
 from tasks.training.trainee import Batch, Trainee, seed_from
 
@@ -110,6 +111,28 @@ class LstmTrainee(Trainee):
         return loss, nats[None]
 
     def describe(self, folder: Path) -> None:
-        config = {"model_type": "awd-lstm", **asdict(self.network.config)}
-        (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-        self._vocabulary.save(folder)
+        _describe(self.network, self._vocabulary, folder)
+
+
+class LstmOnExamples(ExamplesTrainee):
+    """For a corpus of separate examples, each of which begins with a fresh state."""
+
+    network: awd_lstm.AwdLstm
+
+    def __init__(self, model: AwdLstm, corpus: Path, settings: Training) -> None:
+        super().__init__(corpus, model.context, settings)
+        self._vocabulary = Vocabulary.of(corpus / "tokenizer")
+        self.network = new_lstm(model, self._vocabulary.size)
+
+    def loss(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.network(inputs.T, self.network.fresh_state(len(inputs)))[0].transpose(0, 1)
+        return self.network.loss(outputs[counted][None], targets[counted][None])
+
+    def describe(self, folder: Path) -> None:
+        _describe(self.network, self._vocabulary, folder)
+
+
+def _describe(network: awd_lstm.AwdLstm, vocabulary: Vocabulary, folder: Path) -> None:
+    config = {"model_type": "awd-lstm", **asdict(network.config)}
+    (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    vocabulary.save(folder)

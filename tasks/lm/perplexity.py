@@ -17,7 +17,7 @@ from tasks.analysis.rows import grouped
 from tasks.data.text import lines
 from tasks.data.tokenizers import Vocabulary, chunks
 from tasks.lm.corpus import Corpus
-from tasks.loading.choice import ModelTask
+from tasks.loading.choice import ModelTask, with_trainings_corpus
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +30,7 @@ SHARD_TOKENS = 65536
 
 
 class Perplexity(ModelTask, name="lm.perplexity", version=1, tables=["summary"]):
-    """Measure perplexity per token and per word, with a sliding window. An LSTM carries its state instead."""
+    """Measure perplexity per token and per word, with a sliding window. A state or memory is carried instead."""
 
     corpus: Annotated[Input, made_by("lm.corpus"), Derived]
     """By default that of the training. Its text is cut by the model's own tokenizer."""
@@ -43,9 +43,7 @@ class Perplexity(ModelTask, name="lm.perplexity", version=1, tables=["summary"])
     @model_validator(mode="before")
     @classmethod
     def _corpus_of_the_training(cls, given: Any) -> Any:
-        trained = getattr(given.get("model"), "params", None) if isinstance(given, dict) else None
-        corpus = getattr(trained, "corpus", None)
-        return given | {"corpus": given.get("corpus") or corpus} if corpus else given
+        return with_trainings_corpus(given)
 
     @model_validator(mode="after")
     def _split_exists(self) -> Self:
@@ -64,7 +62,7 @@ class Perplexity(ModelTask, name="lm.perplexity", version=1, tables=["summary"])
         return _tokens_and_words(self.corpus.folder / "splits" / f"{self.split}.txt.gz", self.snapshots()[0].folder)
 
     def _window(self) -> tuple[int, int] | None:
-        """The window's length and stride. None for an LSTM."""
+        """The window's length and stride. None for a model that carries a state."""
         return None if self.carries_state() else self._within(self.vocabulary().context)
 
     def _within(self, most: int | None) -> tuple[int, int]:
@@ -85,12 +83,11 @@ class Perplexity(ModelTask, name="lm.perplexity", version=1, tables=["summary"])
 
     def measure(self, model: LanguageModel, part: Any) -> Mapping[str, Any]:
         from models.scoring.prefix_tree import Query
-        from models.scoring.scorers import LstmScorer
 
         tokens, window = self._text()[0], self._window()
         if window is None:
-            assert isinstance(model.scorer, LstmScorer)
-            return {"bits": {"bits": [model.scorer.stream_bits(tokens)]}}
+            scorer: Any = model.scorer
+            return {"bits": {"bits": [scorer.stream_bits(tokens)]}}
         queries = []
         for scored, end in pairwise(part["bounds"]):
             start = max(0, end - window[0])

@@ -1,4 +1,4 @@
-"""`lm.train`: a transformer or an LSTM, trained on a corpus."""
+"""`lm.train`: a transformer, an LSTM or any causal architecture, trained on a corpus."""
 
 from typing import Annotated, Any, Self
 
@@ -10,39 +10,70 @@ from pydantic import (
 )
 
 from orchestrator import Context, Input, InputError, made_by
-from tasks.lm.architectures import AwdLstm, Gpt2, gpt2_by_default
+from tasks.lm.architectures import AwdLstm, Gpt2, Transformers, TransformerTraining, gpt2_by_default
 from tasks.lm.corpus import Corpus
-from tasks.loading.hub import HubModel
-from tasks.training.settings import Sizes, Training
+from tasks.loading.hub import HubModel, config_of
+from tasks.training.settings import Sizes
 
 FINE_TUNING_RATE = 2e-5
 
 
-class Train(Training, name="lm.train", version=1, tables=["history"]):
+class Train(TransformerTraining, name="lm.train", version=1, tables=["history"]):
     """Train a language model."""
 
-    corpus: Annotated[Input, made_by("lm.corpus")]
-    """The step that tokenized the text."""
+    corpus: Annotated[Input, made_by("lm.corpus", "recall.corpus")]
+    """The step that tokenized the text, or generated the examples."""
     model: Annotated[
-        Gpt2 | AwdLstm,
+        Gpt2 | AwdLstm | Transformers,
         Field(discriminator="kind"),
-        BeforeValidator(gpt2_by_default, json_schema_input_type=str | Gpt2 | AwdLstm),
+        BeforeValidator(gpt2_by_default, json_schema_input_type=str | Gpt2 | AwdLstm | Transformers),
     ] = Gpt2()
-    """`kind: gpt2` or `kind: awd-lstm`, with its sizes."""
+    """`kind: gpt2`, `kind: awd-lstm` or `kind: transformers`, with its sizes."""
     learning_rate: PositiveFloat = 3e-4
-    """Adam's rate at the end of the warm-up. For a pretrained model the default is 2e-5."""
+    """Adam's rate at the end of the warm-up. For a pretrained model the default is 2e-5, or 2e-4 with `lora`."""
+
+    fixed = ("corpus", "model", "memory", "lora")
+
+    @model_validator(mode="after")
+    def _model_fits(self) -> Self:
+        for name in ("memory", "lora", "activation_checkpointing", "fsdp"):
+            if getattr(self, name) and isinstance(self.model, AwdLstm):
+                raise InputError("this is for transformers; remove it.", field=name)
+        if self.lora and not self.starts_trained():
+            raise InputError("this is for a model that is `pretrained`; remove it.", field="lora")
+        return self
+
+    def check(self) -> None:
+        super().check()
+        model, longest = self.model, getattr(self.corpus.params, "longest", lambda: 0)()
+        positions = self.memory.positions if self.memory else model.context
+        if isinstance(model, Transformers):
+            model.check(positions)
+        elif (
+            isinstance(model, Gpt2)
+            and model.pretrained
+            and positions > (config_of(model.pretrained) or {}).get("n_positions", positions)
+        ):
+            raise InputError(
+                "with the memory on both sides, this is more than the model takes; lower it.", field="memory"
+            )
+        if longest > model.context and not (self.memory or isinstance(model, AwdLstm)):
+            raise InputError(f"the corpus has examples of {longest} tokens; raise it.", field="model.context")
 
     @model_validator(mode="after")
     def _corpus_fits(self) -> Self:
         corpus = self.corpus.params
-        assert isinstance(corpus, Corpus)
+        if not isinstance(corpus, Corpus):
+            if self.starts_trained():
+                raise InputError("these examples have tokens of their own; train a fresh model on them.", field="model")
+            return self
         if not corpus.has("train"):
             raise InputError("this corpus has no `train` text; add it.", field="corpus")
         if self.patience and not corpus.has("valid"):
             raise InputError(
                 "early stopping needs a corpus with `valid` text; add that, or remove this.", field="patience"
             )
-        if isinstance(self.model, Gpt2) and self.model.pretrained and not corpus.tokenizer.name:
+        if self.starts_trained() and not corpus.tokenizer.name:
             raise InputError(
                 "pretrained weights need their own tokenizer; give the corpus `tokenizer: {name: …}`.",
                 field="model.pretrained",
@@ -54,7 +85,7 @@ class Train(Training, name="lm.train", version=1, tables=["history"]):
         """Set behind pydantic's back, so that they still count as not given."""
         for name in self.former_defaults():
             if name == "learning_rate":
-                vars(self)[name] = FINE_TUNING_RATE
+                vars(self)[name] = FINE_TUNING_RATE * (10 if self.lora else 1)
             else:
                 vars(self)["schedule"] = schedule = self.schedule.model_copy()
                 vars(schedule)["warmup"] = "auto"
@@ -67,32 +98,41 @@ class Train(Training, name="lm.train", version=1, tables=["history"]):
 
     def sizes(self) -> Sizes:
         model = self.model
-        return Sizes(model.layers, model.heads, model.context) if isinstance(model, Gpt2) else Sizes(model.layers, 0)
+        if isinstance(model, AwdLstm):
+            return Sizes(model.layers, 0)
+        return Sizes(model.layers, model.heads, None if self.memory else model.context)
 
     def describe(self) -> str:
-        source = getattr(self.corpus.params, "source", None)
+        source, model = getattr(self.corpus.params, "source", "generated"), self.model
         text = "toy text generated by rule" if source == "generated" else source or "your text"
-        return f"{self.model.kind} of depth {self.model.layers} and width {self.model.width}, trained on {text}"
+        name: str = model.kind
+        if isinstance(model, Transformers):
+            name = model.type or getattr(model.pretrained, "name", "a pretrained model")
+        name += f" of depth {model.layers} and width {model.width}" * bool(model.layers and model.width)
+        if memory := self.memory:
+            name += f", in segments of {memory.segment} with {memory.size} {memory.content} of memory"
+        return f"{name}, trained on {text}"
 
     def served_model(self) -> tuple[str, str]:
         return "tasks.loading.language_model", "weights/best"
 
     def starts_trained(self) -> bool:
-        return isinstance(self.model, Gpt2) and self.model.pretrained is not None
+        return not isinstance(self.model, AwdLstm) and self.model.pretrained is not None
 
     def fetch(self) -> None:
-        if isinstance(self.model, Gpt2) and isinstance(self.model.pretrained, HubModel):
+        if not isinstance(self.model, AwdLstm) and isinstance(self.model.pretrained, HubModel):
             self.model.pretrained.folder()
 
     def run(self, context: Context) -> None:
         from tasks.training.loop import train
 
         model, corpus = self.model, self.corpus.folder
-        if isinstance(model, Gpt2):
-            from tasks.lm.gpt2 import Gpt2Trainee
+        if isinstance(model, AwdLstm):
+            from tasks.lm.lstm import LstmOnExamples, LstmTrainee
 
-            train(lambda: Gpt2Trainee.build(model, corpus, self, context.device), self, context)
+            build = LstmTrainee.build if isinstance(self.corpus.params, Corpus) else LstmOnExamples
+            train(lambda: build(model, corpus, self), self, context)
         else:
-            from tasks.lm.lstm import LstmTrainee
+            from tasks.lm.transformer import TransformerTrainee
 
-            train(lambda: LstmTrainee.build(model, corpus, self), self, context)
+            train(lambda: TransformerTrainee(model, corpus, self, context.device), self, context)

@@ -19,12 +19,23 @@ if TYPE_CHECKING:
 Head = Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]
 WITHOUT_NOUNS = ("induction", "duplicate", "previous")
 """The scores that come from random tokens."""
+CONTROLS = ("hidden", "swapped")
 _CHOSEN = ("top-heads", "random-heads")
 
 
 class Ablation(Params):
-    kind: Literal["random-weights", "shuffle-qk", "shuffle-qk-within-heads", "silence", "top-heads", "random-heads"]
-    """Fresh weights; query and key weights shuffled; given heads silenced; the best heads, or as many others."""
+    kind: Literal[
+        "random-weights",
+        "shuffle-qk",
+        "shuffle-qk-within-heads",
+        "silence",
+        "top-heads",
+        "random-heads",
+        "hidden",
+        "swapped",
+    ]
+    """Fresh weights; query and key weights shuffled; given heads silenced; the best heads, or as many others; or a
+    memory across segments hidden, or swapped for another text's."""
     seed: Seed = 0
     """Decides the fresh weights, the shuffle, or the random heads."""
     layers: Several[NonNegativeInt] = []
@@ -53,10 +64,12 @@ class Ablation(Params):
         return self
 
     def inapplicable(self) -> list[str]:
-        return ["seed"] * (self.kind in ("silence", "top-heads")) + ["by", "count", "replace"] * (not self.scores)
+        return ["seed"] * (self.kind in ("silence", "top-heads", *CONTROLS)) + ["by", "count", "replace"] * (
+            not self.scores
+        )
 
     def check(self, sizes: Sizes) -> None:
-        if self.kind == "random-weights":
+        if self.kind in ("random-weights", *CONTROLS):
             return
         if sizes.heads == 0:
             raise InputError("this model has no attention; use `random-weights`, or a transformer.")
@@ -104,6 +117,11 @@ class Ablation(Params):
 
         if self.kind == "random-weights":
             return nullcontext()
+        if self.kind in CONTROLS:
+            if not hasattr(model.scorer, "controlled"):
+                raise InputError(f"this model has no memory across segments to be {self.kind}; remove the ablation.")
+            controlled: AbstractContextManager[None] = model.scorer.controlled(self.kind)
+            return controlled
         if self.scores:
             means = torch.tensor([row["mean"] for row in self._rows("means", step)]) if self.replace == "mean" else None
             ablation = silenced_heads(model.network, self.chosen(step), means)

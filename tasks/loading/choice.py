@@ -14,7 +14,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from orchestrator import Context, FileOrFolder, Input, InputError, ShardedTask, Unkeyed, as_table, fingerprint
 from tasks.data.tokenizers import Vocabulary, is_masked
 from tasks.fields import about, or_its_kind
-from tasks.loading.ablation import Ablation
+from tasks.loading.ablation import CONTROLS, Ablation
 from tasks.loading.hub import HubModel, config_of, find_model, folder_of
 from tasks.training.module import ModuleTraining
 from tasks.training.settings import Checkpoint, Sizes, Snapshot, Training, check_kept, choose
@@ -116,8 +116,9 @@ class ModelTask(ShardedTask):
 
     def carries_state(self) -> bool:
         """Whether it reads a text of any length in one go, as an LSTM does."""
-        config = self.snapshots()[0].folder / "config.json"
-        return config.exists() and json.loads(config.read_bytes()).get("model_type") == "awd-lstm"
+        path = self.snapshots()[0].folder / "config.json"
+        config = json.loads(path.read_bytes()) if path.exists() else {}
+        return config.get("model_type") == "awd-lstm" or bool(config.get("segment_memory"))
 
     def describe_model(self) -> str:
         if isinstance(self.model, HubModel):
@@ -134,6 +135,12 @@ class ModelTask(ShardedTask):
         if self.ablation:
             with about("ablation"):
                 self.ablation.check(self.sizes())
+        if (
+            self.ablation
+            and self.ablation.kind in CONTROLS
+            and not getattr(self._training(), "memory", not isinstance(self.model, HubModel))
+        ):
+            raise InputError("this is for a model with a memory across segments; remove it.", field="ablation")
         other = self.ablation.scores.params if self.ablation and self.ablation.scores else self
         if (
             isinstance(other, ModelTask)
@@ -199,3 +206,10 @@ class ModelTask(ShardedTask):
             parts = [*([marks.take(table["snapshot"])] if marks.num_columns else []), table.drop_columns("snapshot")]
             marked[name] = pa.table({column: part[column] for part in parts for column in part.column_names})
         self.save(marked, context)
+
+
+def with_trainings_corpus(given: Any) -> Any:
+    """For a validator: the given parameters, with `corpus` by default that of the training which is their `model`."""
+    trained = getattr(given.get("model"), "params", None) if isinstance(given, dict) else None
+    corpus = getattr(trained, "corpus", None)
+    return given | {"corpus": given.get("corpus") or corpus} if corpus else given

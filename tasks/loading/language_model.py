@@ -89,6 +89,17 @@ class LanguageModel:
                 raise InputError(f"the span {bad} is empty or outside its text, '{text[:40]}'; correct it.")
         return self.surprisal_of_tokens(self.vocabulary.tokenize(texts, spans))
 
+    def memories(self, queries: Sequence[Query]) -> list[list[str]] | None:
+        """For a model with a memory of tokens: what that held as each wanted token was predicted."""
+        scorer: Any = self.scorer
+        if not (rule := getattr(scorer, "rule", None)) or rule.content != "tokens" or not rule.size:
+            return None
+        spell = self.vocabulary.tokenizer.decode
+        return [
+            [" ".join(spell([each], False).strip() for each in held) for held in text]
+            for text in scorer.memories(queries)
+        ]
+
     def predict(self, texts: Iterable[str]) -> list[float | None]:
         """For MLflow: each whole text's surprisal."""
         texts = list(texts)
@@ -123,8 +134,12 @@ def _load(
     if not build and config.pop("model_type", None) != "awd-lstm":
         from models import pretrained
         from models.scoring import masked, transformer
+        from models.scoring.segments import SegmentScorer
+        from models.segment_memory import rule_of
 
         model = pretrained.load_pretrained(folder, dtype, random_seed=random_seed, masked=mask is not None)
+        if rule := rule_of(model):
+            return model, partial(SegmentScorer, rule=rule)
         return model, transformer.TransformerScorer if mask is None else partial(masked.MaskedScorer, mask=mask)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(random_seed or 0)

@@ -44,8 +44,8 @@ class TextTask(ModelTask):
     ) -> list[tuple[Bits, list[int]]]:
         """For each text from its first span on: the tokens' bits, and how many tokens the model had for each.
 
-        If `detailed`, a token has four figures: its bits, the entropy, and the bits of a boundary and of none. A causal
-        model then has one more row, for what follows the text.
+        If `detailed`, a token's figures begin with its bits, the entropy, and the bits of a boundary and of none. A
+        causal model then has one more row, for what follows the text.
         """
         import numpy as np
 
@@ -58,7 +58,7 @@ class TextTask(ModelTask):
         queries = [query for windows in cut for query in windows]
         scored, results = iter(model.scorer.surprisal(queries, model.boundaries if detailed else None)), []
         for windows in cut:
-            bits = np.concatenate([next(scored) for _ in windows] or [np.zeros((0, 4)[: 1 + detailed])])
+            bits = np.concatenate([next(scored) for _ in windows] or [np.zeros((0, 5)[: 1 + detailed])])
             if not np.isfinite(bits[:, :2] if detailed else bits).all():
                 raise JobError("the model gives a surprisal that is not a number; use `precision: float32`.")
             seen = [

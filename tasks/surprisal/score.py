@@ -106,6 +106,8 @@ class Score(
     def measure(self, model: LanguageModel, part: Any) -> Mapping[str, Any]:
         import pyarrow as pa
 
+        from models.scoring.prefix_tree import Query
+
         read, tables = self.read(), {name: list[Row]() for name in _TYPES}
         texts = read.texts[part[0] : part[1]]
         written, spans = zip(*(text.written(by_rows=read.by_rows) for text in texts), strict=True)
@@ -114,7 +116,10 @@ class Score(
         for number, (text, tokens, (bits, seen)) in enumerate(scored, part[0]):
             for name, rows in _rows_of(text, tokens, bits, seen, model.vocabulary).items():
                 tables[name] += [{"text": number} | row for row in rows]
-        return {name: pa.Table.from_pylist(rows, pa.schema(_TYPES[name])) for name, rows in tables.items()}
+        found = {name: pa.Table.from_pylist(rows, pa.schema(_TYPES[name])) for name, rows in tables.items()}
+        if held := model.memories([Query(text.tokens, [span.start for span in text.spans]) for text in tokenized]):
+            found["words"] = found["words"].append_column("memory_tokens", [[each for text in held for each in text]])
+        return found
 
     def save(self, tables: Mapping[str, pa.Table], context: Context) -> None:
         import numpy as np

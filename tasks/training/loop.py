@@ -15,10 +15,18 @@ import torch
 from torch import Tensor
 
 from models.cpu import tune_process
-from models.weights import WEIGHTS_FILE, load_weights, save_weights
+from models.weights import WEIGHTS_FILE, gathered, load_tensors, save_tensors
 from orchestrator import Context, InputError, JobError, checksums_of, first_damaged, staged_folder
 from tasks.training.settings import INDEX, Training, choose, weights_at
-from tasks.training.stepper import ProcessGroup, Stepper, TrainingState, load_state, save_counters, save_state
+from tasks.training.stepper import (
+    ProcessGroup,
+    Stepper,
+    TrainingState,
+    load_state,
+    optimizer_state,
+    save_counters,
+    save_state,
+)
 from tasks.training.trainee import Batch, Trainee, seed_from
 
 LOG_EVERY = 10
@@ -67,7 +75,7 @@ class _Loop:
         """Train to the end. Returns the steps whose snapshots should be there, and are not."""
         settings = self._settings
         if checkpoint := self._context.checkpoint:
-            load_weights(self._trainee.network, checkpoint)
+            self._load_weights(checkpoint)
             self._state = self._load_state(checkpoint)
             self._saved_best = self._state.best_step
             self._say(f"Resuming after step {self._state.step} with {self._group.workers} worker(s).")
@@ -135,6 +143,9 @@ class _Loop:
         at_limit = settings.max_steps is not None and state.step >= settings.max_steps
         return state.epoch >= settings.epochs or at_limit or state.misses >= (settings.patience or math.inf)
 
+    def _load_weights(self, folder: Path) -> None:
+        load_tensors(self._trainee.changes(), folder / self._trainee.resumes_from)
+
     def _load_state(self, folder: Path) -> TrainingState:
         return load_state(folder, self._trainee.network, self._stepper.optimizer, self._trainee.carried())
 
@@ -143,7 +154,7 @@ class _Loop:
         if settings.continue_from and settings.earlier:
             output = settings.continue_from.folder
             try:
-                load_weights(self._trainee.network, choose(settings.continue_from, "last")[0].folder)
+                self._load_weights(choose(settings.continue_from, "last")[0].folder)
             except ValueError as error:
                 raise InputError(f"the network is not that of `continue_from` ({error}); keep its sizes.") from None
             state = self._state = self._load_state(output / STATE)
@@ -246,9 +257,11 @@ class _Loop:
             self._drop_unneeded_weights(self._saved_best)
 
     def _write_snapshot(self) -> None:
+        files = self._trainee.snapshot()
         if self._writes:
             with staged_folder(weights_at(self._context.folder, self._state.step)) as folder:
-                save_weights(self._trainee.network, folder)
+                for name, tensors in files.items():
+                    save_tensors(tensors, folder / name)
                 self._trainee.describe(folder)
                 self._state.snapshots[str(self._state.step)] = _digests(folder)
 
@@ -265,10 +278,12 @@ class _Loop:
 
     def _checkpoint(self) -> None:
         carried = {name: self._group.assemble(rows) for name, rows in self._trainee.carried().items()}
+        weights = gathered(self._trainee.changes())
+        state = gathered(optimizer_state(self._trainee.network, self._stepper.optimizer, carried))
         if self._writes:
             with self._context.saving_checkpoint(self._state.step) as folder:
-                save_weights(self._trainee.network, folder)
-                save_state(folder, self._state, self._trainee.network, self._stepper.optimizer, carried)
+                save_tensors(weights, folder / self._trainee.resumes_from)
+                save_state(folder, self._state, state)
         self._saved, self._saved_best = time.monotonic(), self._state.best_step
 
     def finish(self) -> None:
@@ -277,7 +292,7 @@ class _Loop:
             return
         self._drop_unneeded_weights()
         with staged_folder(output / STATE) as folder:
-            shutil.copytree(checkpoint, folder, ignore=lambda *_: [WEIGHTS_FILE], dirs_exist_ok=True)
+            shutil.copytree(checkpoint, folder, ignore=lambda *_: [self._trainee.resumes_from], dirs_exist_ok=True)
             save_counters(folder, replace(state, snapshots={}))  # An equal training gives equal files.
         steps = {"best": state.step if state.best_step is None else state.best_step, "last": state.step}
         (output / INDEX).write_text(json.dumps(steps | {"kept": state.kept}), encoding="utf-8")

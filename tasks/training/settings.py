@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     Field,
@@ -92,7 +92,8 @@ class Training(TrainingTask):
     epsilon: PositiveFloat = 1e-8
     """Adam's epsilon."""
     weight_decay: NonNegativeFloat = 0.0
-    """Applied to all parameters."""
+    weight_decay_on: Literal["all", "matrices"] = "all"
+    """`matrices` spares norms and biases."""
     optimizer: Literal["adam", "adamw"] = "adam"
     """adam adds the weight decay to the gradient; adamw applies it apart."""
     clip: NonNegativeFloat = 1.0
@@ -109,6 +110,9 @@ class Training(TrainingTask):
     """The longest time between checkpoints. There is also one after each epoch."""
     compile: Annotated[bool, Unkeyed] = False
     """Use `torch.compile`."""
+
+    fixed: ClassVar[tuple[str, ...]] = ("corpus", "model")
+    """What cannot change from `continue_from`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -137,7 +141,7 @@ class Training(TrainingTask):
     def _within_reach(self) -> Self:
         first = 0
         if earlier := self.earlier:
-            for name in ("corpus", "model"):
+            for name in self.fixed:
                 if fingerprint(getattr(self, name, None)) != fingerprint(getattr(earlier, name, None)):
                     raise InputError(
                         "this is taken over from `continue_from` and cannot change; remove it.", field=name
@@ -190,7 +194,7 @@ class Training(TrainingTask):
         return [row | {"epoch": int(row["epoch"])} for row in rows] or logged
 
     def inapplicable(self) -> list[str]:
-        return [] if self.weight_decay else ["optimizer"]
+        return [] if self.weight_decay else ["optimizer", "weight_decay_on"]
 
     def sizes(self) -> Sizes | None:
         """None unless it trains a language model."""

@@ -1,8 +1,8 @@
-"""One optimiser step over a global batch, with DDP where there are several workers; and the state that it leaves."""
+"""One optimiser step over a global batch, by DDP or FSDP among several workers; and the state that it leaves."""
 
 import json
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from models.awd_lstm import without_tf32
+from models.weights import placed_like
 from tasks.training.settings import Training
 from tasks.training.trainee import Batch, Trainee, seed_from
 
@@ -47,15 +48,30 @@ class ProcessGroup:
         return self.total(own)
 
 
+def _sharded(trainee: Trainee, group: ProcessGroup) -> Trainee:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(group.device.type, (group.workers,))
+    for module in (*trainee.sharded, trainee):
+        fully_shard(module, mesh=mesh, reshard_after_forward=True)
+    return trainee
+
+
 class Stepper:
     def __init__(self, trainee: Trainee, settings: Training, group: ProcessGroup) -> None:
-        self._trainee = trainee.to(group.device, torch.float64 if settings.precision == "float64" else torch.float32)
+        self._is_sharded = bool(trainee.sharded) and group.workers > 1
+        trainee.to(torch.float64 if settings.precision == "float64" else torch.float32)
+        self._trainee = _sharded(trainee, group) if self._is_sharded else trainee.to(group.device)
         self._settings = settings
         self._group = group
         self.at_once = settings.micro_batch_size or trainee.rows_at_once
         self._parameters = [parameter for parameter in trainee.parameters() if parameter.requires_grad]
+        spared = [each for each in self._parameters if each.dim() < 2 and settings.weight_decay_on == "matrices"]
+        decayed = [each for each in self._parameters if each.dim() > 1 or not spared]
+        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
         self.optimizer = torch.optim.Adam(
-            self._parameters,
+            groups,
             betas=(settings.betas[0], settings.betas[1]),
             eps=settings.epsilon,
             weight_decay=settings.weight_decay,
@@ -68,7 +84,7 @@ class Stepper:
         # make a resumed run add the workers' gradients in another order.
         self._shared = (
             DistributedDataParallel(trainee, find_unused_parameters=True, broadcast_buffers=False)
-            if group.workers > 1
+            if group.workers > 1 and not self._is_sharded
             else None
         )
 
@@ -81,6 +97,13 @@ class Stepper:
             torch.cuda.manual_seed(seed)
         torch.default_generator.manual_seed(seed)
 
+    def _parts(self, batch: Batch, *, at_least: int) -> list[tuple[slice, bool]]:
+        """This worker's micro-batches, and whether each counts. One that must take part runs a row at weight 0."""
+        parts = self._group.parts(len(batch.examples), self.at_once)
+        if self._is_sharded:
+            at_least = len(replace(self._group, rank=0).parts(len(batch.examples), self.at_once))
+        return [(rows, True) for rows in parts] + [(slice(0, 1), False)] * (at_least - len(parts))
+
     def _no_sums(self) -> Tensor:
         return torch.zeros(1 + len(self._trainee.counts), dtype=torch.float64, device=self._group.device)
 
@@ -90,24 +113,22 @@ class Stepper:
         if not self._trainee.training:
             self._trainee.train()
         self.optimizer.zero_grad()
-        parts, sums = self._group.parts(len(batch.examples), self.at_once), self._no_sums()
-        # DDP averages over the workers. One that has no rows must still take part, so it runs a row at weight 0.
-        weight = self._group.workers / batch.tokens if parts else 0.0
-        for rows in parts or [slice(0, 1)]:
+        parts, sums = self._parts(batch, at_least=1), self._no_sums()
+        for number, (rows, counts) in enumerate(parts, 1):
             self._seed(step, rows.start)
-            waits = self._shared is not None and bool(parts) and rows != parts[-1]
-            with self._shared.no_sync() if self._shared and waits else nullcontext():
+            with self._shared.no_sync() if self._shared and number < len(parts) else nullcontext():
                 with self._precision():
                     loss, counted = (self._shared or self._trainee)(batch, rows)
-                (loss * weight).backward()
-            if parts:
-                sums += counted.detach()
+                # Gradients are averaged over workers.
+                (loss * (counts * self._group.workers / batch.tokens)).backward()
+            sums += counts * counted.detach()
         return sums
 
     def update(self, rate: float) -> None:
         if self._settings.clip:
             nn.utils.clip_grad_norm_(self._parameters, self._settings.clip, foreach=True)
-        self.optimizer.param_groups[0]["lr"] = rate
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
         self.optimizer.step()
         for buffer in self._trainee.network.buffers() if self._shared else ():
             dist.broadcast(buffer, 0)  # Only rank 0's are saved, so all go on from those.
@@ -120,8 +141,8 @@ class Stepper:
         batches, sums = self._trainee.validation_batches(), self._no_sums()
         with self._precision():
             for batch in batches:
-                for rows in self._group.parts(len(batch.examples), self.at_once):
-                    sums += self._trainee(batch, rows)[1]
+                for rows, counts in self._parts(batch, at_least=0):
+                    sums += counts * self._trainee(batch, rows)[1]
         return [sum(batch.tokens for batch in batches), *self._group.total(sums).tolist()]
 
 
@@ -149,21 +170,20 @@ class TrainingState:
     """By step, the SHA-256 of each file of the weights that are kept. Only rank 0 knows them."""
 
 
-def save_state(
-    folder: Path, state: TrainingState, network: nn.Module, optimizer: Optimizer, carried: dict[str, Tensor]
-) -> None:
+def optimizer_state(network: nn.Module, optimizer: Optimizer, carried: dict[str, Tensor]) -> dict[str, Tensor]:
     moments = {
-        f"{kind}/{name}": value.contiguous()
+        f"{kind}/{name}": value
         for name, parameter in network.named_parameters()
         for kind, value in optimizer.state.get(parameter, {}).items()
     }
     # The buffers that are no part of the weights can change in training all the same.
     persistent = network.state_dict()
-    buffers = {f"buffer/{name}": each.contiguous() for name, each in network.named_buffers() if name not in persistent}
-    save_file(
-        moments | buffers | {f"carried/{name}": value for name, value in carried.items()},
-        folder / "optimizer.safetensors",
-    )
+    buffers = {f"buffer/{name}": each for name, each in network.named_buffers() if name not in persistent}
+    return moments | buffers | {f"carried/{name}": value for name, value in carried.items()}
+
+
+def save_state(folder: Path, state: TrainingState, tensors: dict[str, Tensor]) -> None:
+    save_file(tensors, folder / "optimizer.safetensors")
     save_counters(folder, state)
 
 
@@ -180,9 +200,8 @@ def load_state(folder: Path, network: nn.Module, optimizer: Optimizer, carried: 
             network.get_buffer(name).copy_(value)
         elif kind != "carried":
             parameter = parameters[name]
-            optimizer.state[parameter][kind] = value.to(
-                parameter.device, value.dtype if kind == "step" else parameter.dtype, copy=True
-            )
+            own = value.to(parameter.device, copy=True) if kind == "step" else placed_like(value, parameter)
+            optimizer.state[parameter][kind] = own
         elif state.batch:
             carried[name].copy_(value)
     return state

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from models.weights import WEIGHTS_FILE, gathered, tensors_of
 from tasks.data.tokenizers import Vocabulary
 from tasks.training.settings import Training
 
@@ -44,6 +45,10 @@ class Trainee(nn.Module, ABC):
     """Whether its loss is a cross-entropy, which has a perplexity."""
     counts: Sequence[str] = ()
     """What `forward` counts besides nats."""
+    sharded: Sequence[nn.Module] = ()
+    """For FSDP, the blocks whose weights are gathered one at a time. Without any, each worker has all weights."""
+    resumes_from = WEIGHTS_FILE
+    """The file that holds what training `changes`."""
 
     @abstractmethod
     def batches(self, epoch: int) -> list[Batch]:
@@ -62,6 +67,13 @@ class Trainee(nn.Module, ABC):
     @abstractmethod
     def describe(self, folder: Path) -> None:
         """Write all but the weights that a saved model consists of."""
+
+    def changes(self) -> dict[str, Tensor]:
+        return tensors_of(self.network)
+
+    def snapshot(self) -> dict[str, dict[str, Tensor]]:
+        """The weights of a saved model, by file. Every worker calls this."""
+        return {WEIGHTS_FILE: gathered(self.changes())}
 
     def figures(self, counts: Mapping[str, float]) -> dict[str, float]:
         """What to report, from the summed `counts`."""

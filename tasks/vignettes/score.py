@@ -130,9 +130,9 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
             self.snapshots()[0].columns,
             {},
         )
-        for name, types in _TYPES.items():
+        for name in _TYPES:
             table = tables[name].sort_by([(column, "ascending") for column in (*marks, "row")])
-            parts = [table.select(list(marks)), vignettes.take(table["row"]), table.select(list(types))]
+            parts = [table.select(list(marks)), vignettes.take(table["row"]), table.drop_columns([*marks, "row"])]
             joined[name] = pa.table({column: part[column] for part in parts for column in part.column_names})
             context.save(name, _with_noun_columns(self.vignettes, joined[name]) if name == "words" else joined[name])
         items, left_out = joined["items"].to_pylist(), joined["left_out"].to_pylist()
@@ -169,6 +169,8 @@ def score_rows(model: LanguageModel, vignettes: pa.Table, rows: Sequence[int]) -
     """The tables `words`, `items` and `left_out`, with each vignette's `row` in place of its columns."""
     import pyarrow as pa
 
+    from models.scoring.prefix_tree import Query
+
     tables: dict[str, list[Row]] = {name: [] for name in _TYPES}
     known = []
     for row, (written, text) in zip(rows, tokenized(vignettes, rows, model.vocabulary), strict=True):
@@ -189,7 +191,10 @@ def score_rows(model: LanguageModel, vignettes: pa.Table, rows: Sequence[int]) -
         tables["items"].append(
             {"row": row, **item_measures(first, second), "tokens": len(nouns.tokens), "between_tokens": between}
         )
-    return {name: pa.Table.from_pylist(tables[name], pa.schema({"row": "int64"} | _TYPES[name])) for name in tables}
+    found = {name: pa.Table.from_pylist(tables[name], pa.schema({"row": "int64"} | _TYPES[name])) for name in tables}
+    if held := model.memories([Query(nouns.tokens, [span.start for span in nouns.spans]) for _, _, nouns, _ in known]):
+        found["words"] = found["words"].append_column("memory_tokens", [[each for text in held for each in text]])
+    return found
 
 
 def _with_noun_columns(vignettes: Input, words: pa.Table) -> pa.Table:

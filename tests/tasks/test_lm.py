@@ -21,10 +21,10 @@ from tasks.data.tokenizers import Vocabulary, respace
 from tasks.data.tokens import read_tokens
 from tasks.lm.architectures import AwdLstm, Gpt2
 from tasks.lm.corpus import Corpus
-from tasks.lm.gpt2 import new_gpt2
 from tasks.lm.lstm import new_lstm
 from tasks.lm.perplexity import Perplexity
 from tasks.lm.train import Train
+from tasks.lm.transformer import new_gpt2
 from tasks.vignettes.score import Score
 from tests.models.architectures import tiny
 from tests.tasks.test_score import load

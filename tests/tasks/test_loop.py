@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from orchestrator import Context, InputError, JobError, run_task
 from orchestrator.task.context import JobFolder
-from tasks.lm import gpt2 as gpt2_trainee
+from tasks.lm import transformer
 from tasks.lm.perplexity import Perplexity
 from tasks.training.settings import Moment, Schedule, choose
 from tests.trainings import KINDS, crashing_at, weights
@@ -168,13 +168,13 @@ def test_a_lost_snapshot_is_written_again(trainings, kind, lose, tmp_path, capsy
 
 @pytest.mark.parametrize("persistent", [True, False])
 def test_a_networks_buffers_are_resumed(trainings, persistent, tmp_path, monkeypatch):
-    def with_a_drift(*arguments, new=gpt2_trainee.new_gpt2):
+    def with_a_drift(*arguments, new=transformer.new_gpt2):
         network = new(*arguments)
         network.register_buffer("drift", torch.ones(()), persistent)
         network.transformer.ln_f.register_forward_hook(lambda _, __, output: output * network.drift.mul_(0.99).clone())
         return network
 
-    monkeypatch.setattr(gpt2_trainee, "new_gpt2", with_a_drift)
+    monkeypatch.setattr(transformer, "new_gpt2", with_a_drift)
     task = trainings.task("gpt2", checkpoint_seconds=1e-9)
     with crashing_at(6):
         run_task(task, tmp_path / "a")

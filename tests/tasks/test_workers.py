@@ -29,8 +29,11 @@ def results(trainings, tmp_path_factory):
     """For each kind, the outputs of one worker, of two, and of two that took over from one in mid-epoch."""
     folder, jobs, outputs = tmp_path_factory.mktemp("workers"), [], {}
     own = Line(epochs=2, batch_size=3, precision="float64", checkpoint_seconds=1e-9)
-    for kind in [*KINDS, "own"]:
-        task = own if kind == "own" else trainings.task(kind, **EXACT)
+    large = {"fsdp": True, "activation_checkpointing": True, "micro_batch_size": 5}
+    tasks = {kind: trainings.task(kind, **EXACT) for kind in (*KINDS, "vectors", "gpt_neox")}
+    tasks |= {"own": own, "fsdp": trainings.task("gpt_neox", **EXACT, **large)}
+    tasks["fsdp with memory"] = trainings.task("vectors", **EXACT, **large)
+    for kind, task in tasks.items():
         with crashing_at(4):
             run_task(task, folder / "taken-over" / kind)
         (begun,) = (folder / "taken-over" / kind).iterdir()
@@ -42,7 +45,7 @@ def results(trainings, tmp_path_factory):
     return outputs
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "own"])
+@pytest.mark.parametrize("kind", [*KINDS, "own", "vectors", "gpt_neox", "fsdp", "fsdp with memory"])
 @pytest.mark.parametrize("case", [1, 2], ids=["two workers", "one worker, then two"])
 def test_workers_see_every_example_once_and_get_the_gradients_of_one(results, kind, case):
     alone, together = results[kind][0], results[kind][case]
