@@ -80,10 +80,14 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int, *, warm_up
 
 def matrix_share(work: Callable[[], object], taken: float, device: torch.device) -> str:
     """The work's operations in matrix products a second, as a share of the rate of one large product."""
+    rate = matrix_rate(device)
+    return f"{operations(work) / taken / rate:.0%} of the matrix rate of {rate / 1e9:,.0f} GFLOP/s"
+
+
+def operations(work: Callable[[], object]) -> int:
     with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
         work()
-    rate = matrix_rate(device)
-    return f"{counter.get_total_flops() / taken / rate:.0%} of the matrix rate of {rate / 1e9:,.0f} GFLOP/s"
+    return counter.get_total_flops()
 
 
 def _product(_: object, one: torch.Size, other: torch.Size, **__: object) -> int:

@@ -19,7 +19,8 @@ def defaults_of(kind: str) -> dict[str, Any]:
 def field_for(kind: str, name: str) -> str | None:
     """What this architecture calls a field, if it has one like it."""
     own: str = CONFIG_MAPPING[kind].attribute_map.get(name, name)
-    return own if own in defaults_of(kind) else None
+    names = [own, *["num_heads"] * (name == SIZES["heads"])]
+    return next((each for each in names if each in defaults_of(kind)), None)
 
 
 def new_config(
@@ -35,6 +36,10 @@ def new_config(
         name: round(defaults[name] * width / usual / 8) * 8 for name in _GROWING if isinstance(defaults.get(name), int)
     }
     derived |= {"num_key_value_heads": heads, "head_dim": width // heads} if named["heads"] else {}
+    if named["heads"] == "num_heads" and "expand" in defaults:  # Mamba-2's heads divide its widened state.
+        derived |= {"head_dim": own.get("expand", defaults["expand"]) * width // heads, "n_groups": 1}
+    if defaults.get("rotary_dim"):
+        derived["rotary_dim"] = max(2, width // heads // 8 * 2)
     derived |= {"vocab_size": vocabulary, "bos_token_id": start, "eos_token_id": start}
     settings |= {field_for(kind, name): value for name, value in derived.items()}
     settings |= {field_for(kind, "max_position_embeddings"): positions, field_for(kind, "pad_token_id"): None}

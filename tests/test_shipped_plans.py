@@ -23,6 +23,8 @@ JOBS = {
     "blimp": {"surprisal.pairs": 2},
     "reading": {"surprisal.score": 3},
     "verbatim-heads": {"heads.ablate": 2, "heads.score": 2},
+    "memory-architectures": {"lm.train": 6 * 3 * 3, "select": 6 * 3},
+    "memory-architectures-gpu": {"lm.train": 6 * 4 * 3, "select": 6 * 3},
     "own-nouns": {"vignettes.score": 2},
     "own-pairs": {"mt.train": 2},
     "own-text": {"lm.train": 4, "select": 1},

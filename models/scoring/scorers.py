@@ -86,12 +86,12 @@ def padded(queries: Sequence[Query], device: torch.device) -> tuple[Tensor, Tens
 class ModuleScorer:
     """For any module that maps tokens (batch, length) to the next tokens' logits (batch, length, vocabulary)."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self._network = network.eval()
+    def __init__(self, network: nn.Module, **options: object) -> None:
+        self._network, self._options = network.eval(), options
         self._device = next(network.parameters()).device
 
     def logits(self, tokens: Tensor) -> Tensor:
-        output = self._network(tokens.to(self._device))
+        output = self._network(tokens.to(self._device), **self._options)
         logits: Tensor = output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
         return logits
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from tasks.loading.language_model import LanguageModel
 
-PART_VIGNETTES = 24
+PART_VIGNETTES = 8
 _MEASURES = ("repeat_surprisal", "change", "first_surprisal")
 _means: WeakKeyDictionary[Any, tuple[Any, Tensor]] = WeakKeyDictionary()
 """By scorer: the latest means that were computed for it, and over what."""

@@ -160,9 +160,9 @@ class Transformers(Params):
                 config = configs.new_config(kind, self.sizes(), positions, 2, 0, self.config)
             except Exception as error:  # Each architecture checks its config in its own way.
                 raise InputError(f"{kind} refuses this: {' '.join(str(error).split())[:300]}", field="model") from None
-            if configs.field_for(kind, "num_attention_heads") and not self.config.get("head_dim"):
+            if (heads := configs.field_for(kind, configs.SIZES["heads"])) and not self.config.get("head_dim"):
                 with about("model"):
-                    check_heads(config.num_attention_heads, config.hidden_size)
+                    check_heads(getattr(config, heads), config.hidden_size)
 
 
 class Memory(Params):

@@ -16,7 +16,7 @@ from models.cpu.dropout import replace_dropouts
 from models.cpu.gpt2 import TRAINING_ATTENTION, fuse_activations
 from models.output_layer import cross_entropy
 from models.pretrained import MEMORY_SETTINGS, attention_for, has_plain_output, load_pretrained, logits_from
-from models.scoring.scorers import ModuleScorer, is_causal
+from models.scoring.scorers import is_causal
 from models.segment_memory import SegmentRule, add_memory, segments
 from models.weights import WEIGHTS_FILE, gathered, tensors_of
 from orchestrator import InputError
@@ -80,9 +80,18 @@ def new_network(model: Gpt2 | Transformers, vocabulary: Vocabulary, positions: i
     if hasattr(network.config, "rescale_every"):  # RWKV would else change its weights whenever it is validated.
         network.config.rescale_every = 0
     replace_dropouts(network)
-    if not model.pretrained and not is_causal(ModuleScorer(network).logits, 1e-6):  # Fresh weights leak little.
-        raise InputError(f"a {model.type} model sees the tokens that it predicts; use a causal architecture.")
+    if not model.pretrained:
+        _try_out(network.eval(), str(model.type))
     return network.train()
+
+
+def _try_out(network: Any, kind: str) -> None:
+    try:  # Fresh weights leak little, hence the tolerance.
+        causal = is_causal(lambda tokens: network(input_ids=tokens, use_cache=False).logits, 1e-6)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(f"a {kind} model does not run at these sizes ({error}); see to its `config`.") from None
+    if not causal:
+        raise InputError(f"a {kind} model sees the tokens that it predicts; use a causal architecture.")
 
 
 class TransformerTrainee(ExamplesTrainee):

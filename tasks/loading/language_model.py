@@ -49,11 +49,8 @@ class LanguageModel:
         self._ablation = ""
         self._scorers: dict[str, Scorer] = {}
         """By ablation, since a scorer's check of its fast path holds only for the model as it then was."""
-        if (
-            self.vocabulary.mask is None
-            and not isinstance(network, AwdLstm)
-            and not is_causal(ModuleScorer(network).logits)
-        ):
+        plain = ModuleScorer(network, **{"use_cache": False} if hasattr(network, "base_model") else {})
+        if self.vocabulary.mask is None and not isinstance(network, AwdLstm) and not is_causal(plain.logits):
             raise InputError(f"the model in {folder} sees the tokens that it predicts; use a causal language model.")
 
     @property

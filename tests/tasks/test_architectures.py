@@ -48,12 +48,21 @@ def test_it_resumes_exactly_and_is_scored_as_it_was_validated(trainings, kind, t
         ({"type": "llama", "config": {"rms_eps": 1}}, "no such field; did you mean 'rms_norm_eps'"),
         ({"type": "mamba", "heads": 2}, "a mamba model has no such size"),
         ({"type": "gpt_neox", "heads": 3}, "heads"),
+        ({"type": "gptj", "heads": 2, "config": {"rotary_dim": 64}}, "does not run at these sizes"),
         ({"type": "bert", "heads": 2}, "sees the tokens that it predicts"),
     ],
 )
 def test_what_cannot_be_built_is_refused(trainings, model, message, tmp_path):
     with pytest.raises(InputError, match=message):
         run_task(trainings.task("llama", model=SMALL | model), tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["mamba2", "gptj", "gemma2", "opt", "mixtral", "xlstm"])
+def test_the_sizes_mean_the_same_for_all(trainings, kind):
+    folder = trainings.run("llama", model=SMALL | {"type": kind, "heads": 2}, max_steps=1).folder / "weights/last"
+    config = LanguageModel(folder, "float32", ["cpu"], None, None).network.config
+    heads = config.num_heads if kind in ("mamba2", "xlstm") else config.num_attention_heads
+    assert (config.num_hidden_layers, heads, config.hidden_size) == (SMALL["layers"], 2, SMALL["width"])
 
 
 def test_weight_decay_can_spare_norms_and_biases(trainings):
