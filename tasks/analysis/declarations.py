@@ -42,6 +42,7 @@ class Layout:
 
     columns: Sequence[str] | None = None
     levels: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    measures: Sequence[Measure] = ()
 
 
 class Contrast(Params):

@@ -333,8 +333,11 @@ class Report(BaseReport, name="report", version=1, tables=["summary", "contrasts
             context.note(note)
         logs = [name for name in values if "perplexity" in name] if self.log is None else self.log
         share: dict[str, Any] = {"limits": (0, 1), "is_share": True}
+        own = {each.column: each for layout in self.layouts(self.table) for each in layout.measures}
         measures = [
-            Measure(name, name.replace("_", " "), log=name in logs, **share if types[name] == "bool" else {})
+            own[name]
+            if name in own and name not in logs
+            else Measure(name, name.replace("_", " "), log=name in logs, **share if types[name] == "bool" else {})
             for name in values
         ]
         labels = [name for name in others if name not in values and types[name].endswith(("string", "int64", "int32"))]

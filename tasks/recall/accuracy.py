@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import model_validator
 
 from orchestrator import Context, Derived, Input, InputError, made_by
-from tasks.analysis.declarations import Measure
+from tasks.analysis.declarations import Layout, Measure
 from tasks.analysis.rows import grouped, metric_name
 from tasks.data.tokenizers import Vocabulary
 from tasks.loading.choice import ModelTask, with_trainings_corpus
@@ -34,6 +34,9 @@ class Accuracy(ModelTask, name="recall.accuracy", version=1, tables=["summary", 
     @classmethod
     def _corpus_of_the_training(cls, given: Any) -> Any:
         return with_trainings_corpus(given)
+
+    def layout(self, table: str | None) -> Layout:
+        return Layout(measures=[ACCURACY] * (table == "items"))
 
     @staticmethod
     def grouping(result: Input, table: str) -> tuple[list[str], list[str]]:
