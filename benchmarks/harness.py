@@ -87,7 +87,7 @@ def matrix_share(work: Callable[[], object], taken: float, device: torch.device)
 def operations(work: Callable[[], object]) -> int:
     with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
         work()
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 def _product(_: object, one: torch.Size, other: torch.Size, **__: object) -> int:

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from benchmarks.harness import own_process
 from orchestrator import run_task
 from tasks.heads.ablate import Ablate
 from tasks.lm.corpus import Corpus
+from tasks.mt.corpus import Corpus as Pairs
 from tasks.surprisal.score import Score as Surprisal
 from tasks.vignettes.build import Build
 from tasks.vignettes.score import Score
@@ -64,6 +66,15 @@ def tokenize(folder: Path, text: Path, megabytes: int) -> None:
     run_task(Corpus.model_validate({"train": folder / "large.txt"}), folder)
 
 
+def pairs(folder: Path, ted: Path, count: int) -> None:
+    """TED's Portuguese pairs over and over, as one table. Each copy has some new words, and a share is held out."""
+    both = [(ted / f"{side}.train").read_text(encoding="utf-8").splitlines() for side in ("pt", "en")]
+    with (folder / "pairs.tsv").open("w", encoding="utf-8") as file:
+        for number, pair in enumerate(islice(cycle(zip(*both, strict=True)), count)):
+            print(*(side.replace("s ", f"s{number // len(both[0])} ", 1) for side in pair), sep="\t", file=file)
+    run_task(Pairs.model_validate({"train": folder / "pairs.tsv", "valid": 1000}), folder)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     cases = parser.add_subparsers(dest="case", required=True)
@@ -72,6 +83,8 @@ def main() -> None:
         cases.add_parser(name)
     cases.add_parser("texts").add_argument("text", type=Path, help="a file with a sentence on each line")
     cases.add_parser("corpus").add_argument("text", type=Path, help="a text file, which is repeated up to 500 MB")
+    (parallel := cases.add_parser("pairs")).add_argument("text", type=Path, help="TED's folder pt_to_en")
+    parallel.add_argument("--pairs", type=int, default=1_000_000, help="in the smaller corpus")
     arguments = parser.parse_args()
     text = getattr(arguments, "text", None)
     case, given, unit = {
@@ -79,6 +92,7 @@ def main() -> None:
         "heads": (sweep, [arguments.model], 1),
         "texts": (read, [arguments.model, text], 1),
         "corpus": (tokenize, [text], 50),
+        "pairs": (pairs, [text], getattr(arguments, "pairs", 0)),
     }[arguments.case]
     small, large = (peak_megabytes(case, *given, unit * times) for times in (1, 10))  # type: ignore[arg-type]
     print(f"{small:.0f} MB, and {large:.0f} MB for ten times as much; ratio {large / small:.2f}")

@@ -188,13 +188,13 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[TableRow]:
     raise _missing(path, required, tried)
 
 
-def read_grid(path: Path) -> tuple[list[tuple[int, list[str]]], str]:
+def read_grid(path: Path) -> tuple[Iterator[tuple[int, list[str]]], str]:
     """Of a sheet or delimited text that may lack a header: the rows that are not blank, and the decimal mark."""
     if _is_spreadsheet(path):
-        return list(_filled(_sheet(path))), "."
+        return _filled(_sheet(path)), "."
     head = list(islice(text_lines(path), 200))
     separator = max("\t;|,", key=lambda separator: sum(separator in line for line in head))
-    return list(_filled(split_cells(path, separator))), decimal_mark(separator)
+    return _filled(split_cells(path, separator)), decimal_mark(separator)
 
 
 def decimal_mark(separator: str) -> str:

@@ -83,7 +83,8 @@ def hold_out(texts: Iterable[str], valid: Any, test: Any, seed: int) -> Callable
         normal = f"{seed} {' '.join(text.casefold().split())}"
         return int.from_bytes(hashlib.blake2b(normal.encode(), digest_size=7).digest())
 
-    ranks, taken, bounds = np.sort(np.fromiter(map(rank, texts), np.int64)), 0, {}
+    ranks, taken, bounds = np.fromiter(map(rank, texts), np.int64), 0, {}
+    ranks.sort()
     for split, amount in {"test": test, "valid": valid}.items():
         if is_amount(amount):
             taken += amount if isinstance(amount, int) else max(1, round(amount * len(ranks)))

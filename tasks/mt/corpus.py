@@ -1,7 +1,12 @@
 """`mt.corpus`: sentence pairs, with a subword vocabulary for each language."""
 
-from collections import Counter
-from typing import Annotated, Literal, Self
+import tempfile
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -13,7 +18,7 @@ from tasks.fields import Seed, about
 from tasks.mt.pairs import (
     TED_ARCHIVE,
     TED_PAIRS,
-    Pairs,
+    Pair,
     generated_pairs,
     read_aligned,
     read_table_of_pairs,
@@ -22,6 +27,12 @@ from tasks.mt.pairs import (
 from tasks.mt.subwords import LONGEST_SENTENCE, Subwords, encode, tidy
 
 SPLITS = ("train", "valid", "test")
+BATCH_PAIRS = 10_000
+FITTED_PAIRS = 1_000_000
+"""At most, evenly spread, to fit the subwords on."""
+Write = Callable[[Sequence[Sequence[Any]]], None]
+_READ = {"line": "int64", "source": "string", "target": "string"}
+_PAIRS = {"split": "string", "source": "string", "target": "string", "line": "int64"}
 _DROPPED = {"split": "string", "line": "int64", "reason": "string", "source": "string", "target": "string"}
 
 
@@ -79,100 +90,135 @@ class Corpus(Task, name="mt.corpus", version=1, tables=["summary", "pairs", "dro
 
     def check(self) -> None:
         if self.path or self.train:
-            self.read()
+            deque(self.read(), 0)
 
-    def read(self) -> dict[str, Pairs]:
+    def read(self) -> Iterator[tuple[str, Pair]]:
+        """Each pair with its split. Nothing is held in memory."""
+        counts = Counter[str]()
+        for split, pair in self._all_pairs():
+            counts[split] += 1
+            if counts[split] <= (self.max_pairs or counts[split]):
+                yield split, pair
+
+    def _all_pairs(self) -> Iterator[tuple[str, Pair]]:
         if self.source == "generated":
-            found = {
-                split: [(number, *pair) for number, pair in enumerate(generated_pairs(split), 1)] for split in SPLITS
-            }
+            yield from ((split, (n, *pair)) for split in SPLITS for n, pair in enumerate(generated_pairs(split), 1))
         elif self.pair:
             with ted_files(self.path.path if self.path else TED_ARCHIVE.fetch(), self.pair) as files:
-                found = {split: read_aligned(*both) for split, both in files.items()}
+                yield from ((split, pair) for split, both in files.items() for pair in read_aligned(*both))
         else:
-            given = {split: getattr(self, split) for split in filter(self.has, SPLITS)}
-            found = {split: [] if is_amount(each) else _own(each, split, self.columns) for split, each in given.items()}
-            if any(map(is_amount, given.values())):
-                pairs, found["train"] = found["train"], []
-                split_of = hold_out((source for _, source, _ in pairs), self.valid, self.test, self.seed)
-                for pair in pairs:
-                    found[split_of(pair[1])].append(pair)
-        return {split: pairs[: self.max_pairs] for split, pairs in found.items()}
+            if is_amount(self.valid) or is_amount(self.test):
+                split_of = hold_out((source for _, source, _ in self._own("train")), self.valid, self.test, self.seed)
+                yield from ((split_of(pair[1]), pair) for pair in self._own("train"))
+            else:
+                yield from (("train", pair) for pair in self._own("train"))
+            for split in ("valid", "test"):
+                if isinstance(getattr(self, split), Aligned | File):
+                    yield from ((split, pair) for pair in self._own(split))
+
+    def _own(self, split: str) -> Iterator[Pair]:
+        given, has_text = getattr(self, split), False
+        with about(split):
+            for pair in (
+                read_aligned(given.source.path, given.target.path)
+                if isinstance(given, Aligned)
+                else read_table_of_pairs(given.path, self.columns)
+            ):
+                has_text = has_text or all(pair)
+                yield pair
+            if not has_text:
+                raise InputError("there is no pair with text on both sides; name files with sentences in them.")
 
     def run(self, context: Context) -> None:
-
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        found = self.read()
-        subwords = Subwords(
-            *(
-                fit_bpe(
-                    (tidy(str(pair[side])) for pair in found["train"]), self.vocabulary, SPECIALS, prefix_space=True
-                )
-                for side in (1, 2)
-            )
-        )
-        subwords.save(context.folder / "tokens")
-        if isinstance(self.train, File):
-            context.note("The first training pair is “{1}” → “{2}”.".format(*found["train"][0]))
-        pairs, dropped, summary, trained = [], [], [], {tidy(source) for _, source, _ in found["train"]}
-        for split, read in found.items():
-            limit = LONGEST_SENTENCE if split == "test" else self.max_length
-            sources = encode(subwords.source, [pair[1] for pair in read])
-            targets = encode(subwords.target, [pair[2] for pair in read])
-            kept, reasons = [], Counter[str]()
-            for (line, source, target), *ids in zip(read, sources, targets, strict=True):
-                reason = "empty side" if not (source and target) else "too long" if max(map(len, ids)) > limit else None
-                if reason:
-                    reasons[reason] += 1
-                    dropped.append({"split": split, "line": line, "reason": reason, "source": source, "target": target})
-                else:
-                    kept.append(ids)
-                    pairs.append({"split": split, "source": source, "target": target, "line": line})
-            if not kept:
-                raise InputError(
-                    f"no {split} pair has two sides within {limit} tokens; raise `max_length` or `vocabulary`."
-                )
-            pq.write_table(
-                pa.table(list(zip(*kept, strict=True)), ["source", "target"]),
-                context.folder / "tokens" / f"{split}.parquet",
-            )
-            overlap = None if split == "train" else sum(tidy(source) in trained for _, source, _ in read)
-            summary.append(
-                {
-                    "split": split,
-                    "pairs": len(kept),
-                    "too_long": reasons["too long"],
-                    "empty_side": reasons["empty side"],
-                    "target_tokens": sum(len(target) - 1 for _, target in kept),
-                    "also_in_train": overlap,
-                }
-            )
-            (context.note if reasons else print)(
-                f"{split}: kept {len(kept):,} pairs; "
-                f"dropped {reasons['too long']:,} of over {limit} tokens "
-                f"and {reasons['empty side']:,} with an empty side."
-                + " Evaluations still translate the long ones."
-                * (split == "valid" and reasons["too long"] > 0)
-            )
-            if overlap:
-                context.note(
-                    f"{split}: {overlap:,} of {len(read):,} sources also occur in training, which flatters scores."
-                )
-            context.log({f"{split}_pairs": len(kept), f"{split}_dropped": reasons.total()})
-        context.save("pairs", pairs)
-        context.save("dropped", pa.Table.from_pylist(dropped, pa.schema(_DROPPED)))
+        with tempfile.TemporaryDirectory(dir=context.folder) as folder:
+            found = _Spilled(Path(folder), self.read(), filter(self.has, SPLITS))
+            every = -(-found.counts["train"] // FITTED_PAIRS)
+            sides = ((tidy(str(pair[side])) for pair in islice(found["train"], 0, None, every)) for side in (1, 2))
+            subwords = Subwords(*(fit_bpe(side, self.vocabulary, SPECIALS, prefix_space=True) for side in sides))
+            subwords.save(context.folder / "tokens")
+            if isinstance(self.train, File):
+                context.note("The first training pair is “{1}” → “{2}”.".format(*next(found["train"])))
+            held_out = {tidy(source) for split in list(found.counts)[1:] for _, source, _ in found[split]}
+            trained = held_out.intersection(tidy(source) for _, source, _ in found["train"])
+            with (
+                _writer(context.folder / "pairs.parquet", _PAIRS) as keep,
+                _writer(context.folder / "dropped.parquet", _DROPPED) as drop,
+            ):
+                summary = [self._encode(split, found[split], subwords, keep, drop, context) for split in found.counts]
+            for row in summary:
+                split, count = row["split"], found.counts[row["split"]]
+                overlap = None if split == "train" else sum(tidy(source) in trained for _, source, _ in found[split])
+                row["also_in_train"] = overlap
+                if overlap:
+                    context.note(
+                        f"{split}: {overlap:,} of {count:,} sources also occur in training, which flatters scores."
+                    )
         context.save("summary", summary)
 
+    def _encode(
+        self, split: str, pairs: Iterator[Pair], subwords: Subwords, keep: Write, drop: Write, context: Context
+    ) -> dict[str, Any]:
+        """Returns the split's row of the summary."""
+        import pyarrow as pa
 
-def _own(given: Aligned | File, split: str, columns: list[str] | list[int] | None) -> Pairs:
-    with about(split):
-        pairs = (
-            read_aligned(given.source.path, given.target.path)
-            if isinstance(given, Aligned)
-            else read_table_of_pairs(given.path, columns)
+        limit, counts = LONGEST_SENTENCE if split == "test" else self.max_length, Counter[str]()
+        schema = dict.fromkeys(["source", "target"], pa.list_(pa.int64()))
+        with _writer(context.folder / "tokens" / f"{split}.parquet", schema) as write_ids:
+            while batch := list(islice(pairs, BATCH_PAIRS)):
+                sources = encode(subwords.source, [pair[1] for pair in batch])
+                targets = encode(subwords.target, [pair[2] for pair in batch])
+                kept, dropped, kept_ids = [], [], []
+                for (line, source, target), *ids in zip(batch, sources, targets, strict=True):
+                    if not (source and target) or max(map(len, ids)) > limit:
+                        dropped.append((split, line, "too long" if source and target else "empty side", source, target))
+                    else:
+                        kept.append((split, source, target, line))
+                        kept_ids.append(ids)
+                counts.update(row[2] for row in dropped)
+                counts.update(pairs=len(kept), tokens=sum(len(target) - 1 for _, target in kept_ids))
+                keep(kept)
+                drop(dropped)
+                write_ids(kept_ids)
+        kept_pairs, too_long, empty = counts["pairs"], counts["too long"], counts["empty side"]
+        if not kept_pairs:
+            raise InputError(
+                f"no {split} pair has two sides within {limit} tokens; raise `max_length` or `vocabulary`."
+            )
+        (context.note if too_long or empty else print)(
+            f"{split}: kept {kept_pairs:,} pairs; dropped {too_long:,} of over {limit} tokens and {empty:,} with an "
+            "empty side." + " Evaluations still translate the long ones." * (split == "valid" and too_long > 0)
         )
-        if not any(source and target for _, source, target in pairs):
-            raise InputError("there is no pair with text on both sides; name files with sentences in them.")
-    return pairs
+        context.log({f"{split}_pairs": kept_pairs, f"{split}_dropped": too_long + empty})
+        figures = {"pairs": kept_pairs, "too_long": too_long, "empty_side": empty, "target_tokens": counts["tokens"]}
+        return {"split": split} | figures
+
+
+class _Spilled:
+    """Each split's pairs on disk, so that the user's files are read just once for the several passes."""
+
+    def __init__(self, folder: Path, pairs: Iterator[tuple[str, Pair]], splits: Iterable[str]) -> None:
+        self._folder, self.counts = folder, dict.fromkeys(splits, 0)
+        with ExitStack() as files:
+            writers = {split: files.enter_context(_writer(folder / split, _READ)) for split in self.counts}
+            while batch := list(islice(pairs, BATCH_PAIRS)):
+                for split, write in writers.items():
+                    write(own := [pair for of, pair in batch if of == split])
+                    self.counts[split] += len(own)
+
+    def __getitem__(self, split: str) -> Iterator[Pair]:
+        import pyarrow.parquet as pq
+
+        with pq.ParquetFile(self._folder / split) as file:
+            for group in range(file.num_row_groups):
+                yield from zip(*file.read_row_group(group).to_pydict().values(), strict=True)
+
+
+@contextmanager
+def _writer(path: Path, columns: Mapping[str, Any]) -> Iterator[Write]:
+    """Yields a function that adds rows to a Parquet file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema(columns)
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as out:
+        yield lambda rows: out.write_table(pa.table(list(zip(*rows, strict=True)), schema=schema)) if rows else None

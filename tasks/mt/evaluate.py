@@ -118,7 +118,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
             CorpusMetric("bleu", self.tokenize)
         corpus = self.corpus.params
         if "meteor" in self.metrics and isinstance(corpus, Corpus) and corpus.train:
-            require_latin(target for _, _, target in corpus.read()[self.split])
+            require_latin(pair[2] for split, pair in corpus.read() if split == self.split)
 
     def inapplicable(self) -> list[str]:
         samples = self.training.memory.size and self.training.memory.content in ("nucleus", "random")

@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice, zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -28,8 +29,11 @@ _COLUMN_NAME = re.compile(
     rf"(text[_ ]|sentence[_ ])?({_LANGUAGES}|{_CODES}|{_SIDES}|[01])"
     r"([-_]\w{2,4}|[_ ](text|sentence))?"
 )
-Pairs = list[tuple[int, str, str]]
+Pair = tuple[int, str, str]
 """Line or row number, source, target."""
+Pairs = Iterator[Pair]
+HEAD_ROWS = 1000
+"""Those that decide whether a table has a header."""
 
 
 def read_table_of_pairs(path: Path, columns: list[str] | list[int] | None) -> Pairs:
@@ -37,14 +41,15 @@ def read_table_of_pairs(path: Path, columns: list[str] | list[int] | None) -> Pa
     numbers = [number - 1 for number in columns or () if isinstance(number, int)]
     if not numbers:
         try:
-            return _named(path, names or ["source", "target"])
+            pairs = _named(path, names or ["source", "target"])
+            return chain(list(islice(pairs, 1)), pairs)
         except MissingColumns:
             if names:
                 raise
     if format_of(path) in RECORD_FORMATS:
         line, first = next(records(path), (1, {}))
         if isinstance(first, list):
-            return _numbered(path, [(line, list(map(str, cells))) for line, cells in records(path)], numbers)
+            return _numbered(path, ((line, list(map(str, cells))) for line, cells in records(path)), numbers)
         fields = first if isinstance(first, dict) else {}
         nested = (each for each in fields.values() if isinstance(each, dict))
         inner = next((each for each in nested if each and all(isinstance(cell, str) for cell in each.values())), None)
@@ -56,7 +61,7 @@ def read_table_of_pairs(path: Path, columns: list[str] | list[int] | None) -> Pa
 
 def _named(path: Path, names: list[str]) -> Pairs:
     rows = ((row.line, [row.cells[column_name(name)] for name in names]) for row in read_rows(path, names))
-    return [(line, _text(source, path, line), _text(target, path, line)) for line, (source, target) in rows]
+    return ((line, _text(source, path, line), _text(target, path, line)) for line, (source, target) in rows)
 
 
 def _text(cell: Any, path: Path, line: int) -> str:
@@ -76,8 +81,9 @@ def _sides(place: str, width: int, numbers: list[int]) -> list[int]:
     return numbers or [0, 1]
 
 
-def _numbered(path: Path, grid: list[tuple[int, list[str]]], numbers: list[int]) -> Pairs:
+def _numbered(path: Path, rows: Iterator[tuple[int, list[str]]], numbers: list[int]) -> Pairs:
     """The first row of several cells is a header if it names languages, or sides, in the two columns."""
+    grid = list(islice(rows, HEAD_ROWS))
     top = next((at for at, (_, cells) in enumerate(grid) if sum(map(bool, cells)) > 1), 0)
     for _, cells in grid[top : top + 1]:
         named = [at for at, cell in enumerate(cells) if _COLUMN_NAME.fullmatch(cell.lower())]
@@ -88,22 +94,22 @@ def _numbered(path: Path, grid: list[tuple[int, list[str]]], numbers: list[int])
             named = [0, 1]  # A known language's name, and another's.
         if {*numbers} <= {*named} and len(named) >= 2:
             grid, numbers = grid[top + 1 :], numbers or (named if len(named) == 2 < len(cells) else [])
-    pairs = []
-    for line, cells in grid:
+    for line, cells in chain(grid, rows):
         source, target = _sides(f"{path}:{line}", len(cells) if numbers or any(cells[2:]) else len(cells[:2]), numbers)
-        pairs.append((line, cells[source], cells[target]))
-    return pairs
+        yield line, cells[source], cells[target]
 
 
 def read_aligned(source: Path, target: Path) -> Pairs:
-    sources, targets = ([line.strip() for line in lines(path)] for path in (source, target))
-    while len(sources) != len(targets) and not (longer := max(sources, targets, key=len))[-1]:
-        longer.pop()  # Blank lines at the very end shift nothing.
-    if len(sources) != len(targets):
-        raise InputError(
-            f"{source} has {len(sources)} lines and {target} has {len(targets)}; they must match line for line."
-        )
-    return [(number, *pair) for number, pair in enumerate(zip(sources, targets, strict=True), 1) if any(pair)]
+    counts = [0, 0]
+    for number, both in enumerate(zip_longest(lines(source), lines(target)), 1):
+        if None not in both:
+            counts = [number, number]
+            if any(both):
+                yield number, both[0].strip(), both[1].strip()
+        elif any(both):  # Blank lines at the very end shift nothing.
+            counts[both[0] is None] = number
+    if counts[0] != counts[1]:
+        raise InputError(f"{source} has {counts[0]} lines and {target} has {counts[1]}; they must match line for line.")
 
 
 _ADDRESS = "http://www.phontron.com/data/qi18naacl-dataset.tar.gz"

@@ -132,8 +132,8 @@ def _read(path: Path, column: str | None) -> list[list[Noun]]:
             with suppress(MissingColumns):
                 return _from_table(list(read_rows(path, [name])), name)
         raise InputError(f"{path}: no column {column or 'noun'}; name the one that holds the nouns as `column`.")
-    grid, decimal = read_grid(path)
-    grid = [(line, cells) for line, cells in grid if cells[0][:1] != "#" or (cells[0] == "#" and cells[1:])]
+    rows, decimal = read_grid(path)
+    grid = [(line, cells) for line, cells in rows if cells[0][:1] != "#" or (cells[0] == "#" and cells[1:])]
     if len(grid) > 1 and len(grid[0][1]) == 1 and column_name(grid[0][1][0]) in _SURE_HEADERS and len(grid[1][1]) > 1:
         grid = grid[1:]  # Above sets or a table, it is only a title.
     if grid and (header := _header(path, grid, column, decimal)):

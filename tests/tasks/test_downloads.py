@@ -89,7 +89,7 @@ def test_ted_comes_from_its_mirror_and_then_from_the_cache(served, monkeypatch):
     task = mt_corpus.Corpus(source="ted", pair="pt-en")
     task.fetch()
     (folder / "mirror.tar.gz").write_text("something else")
-    assert task.read()["valid"] == [(1, "pt dev", "en dev")]
+    assert dict(task.read())["valid"] == (1, "pt dev", "en dev")
     with pytest.raises(JobError, match=r"HTTP 404.*not the expected content.*give it as `path`"):
         replace(download, name="other").fetch()
 
@@ -97,7 +97,7 @@ def test_ted_comes_from_its_mirror_and_then_from_the_cache(served, monkeypatch):
 def test_an_archive_writes_nowhere_else_and_has_a_limit(tmp_path, monkeypatch):
     archive(tmp_path / "ted.tar.gz", [(str(tmp_path / "pt_to_en/pt.test"), "absolute\n"), ("../../escaped", "x")])
     task = mt_corpus.Corpus.model_validate({"source": "ted", "pair": "pt-en", "path": tmp_path / "ted.tar.gz"})
-    assert task.read()["train"] == [(1, "pt train", "en train")]
+    assert dict(task.read())["train"] == (1, "pt train", "en train")
     assert [path.name for path in tmp_path.iterdir()] == ["ted.tar.gz"]
     with pytest.raises(InputError, match="has no ru_to_en"):
         task.model_copy(update={"pair": "ru-en"}).check()

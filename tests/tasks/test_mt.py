@@ -5,6 +5,7 @@ import gzip
 import json
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -67,11 +68,11 @@ def test_lines_end_at_a_line_feed_alone_and_drops_are_reported(tmp_path):
 
 def test_the_ted_archive_and_folder_hold_the_same_pairs(shared):
     found = [
-        Corpus.model_validate({"source": "ted", "pair": "pt-en", "path": shared / "data/ted" / name}).read()
+        [*Corpus.model_validate({"source": "ted", "pair": "pt-en", "path": shared / "data/ted" / name}).read()]
         for name in ("ted_hrlr_pt_to_en.tar.gz", ".", "pt_to_en")
     ]
     assert found[0] == found[1] == found[2]
-    assert [len(pairs) for pairs in found[0].values()] == [51785, 1193, 1803]
+    assert Counter(split for split, _ in found[0]) == {"train": 51785, "valid": 1193, "test": 1803}
 
 
 PAIRS = [("Hi, you.", "Oi; tu"), ('Say "no"', "Diz não"), ("007", "NA")]
@@ -100,7 +101,7 @@ NESTED = "\n".join(json.dumps({"id": 1, "translation": {"en": source, "pt": targ
 def test_every_way_of_saving_pairs_reads_the_same(project, name, text, columns):
     (project.folder / name).write_text(text)
     read = Corpus.model_validate({"train": name, "columns": columns})
-    assert [pair[1:] for pair in read.read()["train"]] == PAIRS
+    assert [pair[1:] for _, pair in read.read()] == PAIRS
 
 
 def test_three_columns_without_names_need_columns(project):
@@ -112,13 +113,24 @@ def test_a_seeded_part_is_held_out_with_equal_sources_together(project):
     path = project.write("p.tsv", "".join(f"s{number // 2}\tt{number}\n" for number in range(200)))
 
     def sources(**params):
-        read = Corpus.model_validate({"train": path, "valid": 0.1, "test": 10, **params}).read()
-        return [[source for _, source, _ in read[split]] for split in ("train", "valid", "test")]
+        read = [*Corpus.model_validate({"train": path, "valid": 0.1, "test": 10, **params}).read()]
+        return [[pair[1] for of, pair in read if of == split] for split in ("train", "valid", "test")]
 
     assert [len(each) for each in sources()] == [170, 20, 10] == [2 * len(set(each)) for each in sources()]
     assert sources() == sources() != sources(seed=1)
     with pytest.raises(InputError, match="would leave nothing to train on"):
         sources(valid=190)
+
+
+def test_a_corpus_is_the_same_in_batches_of_any_size(project, monkeypatch):
+    path = project.write("p.tsv", "".join(f"s{number % 70}\t{'t ' * (number % 9)}\n" for number in range(200)))
+    task = Corpus.model_validate({"train": path, "valid": 0.1, "test": path, "max_length": 8})
+    whole = run_task(task, project.folder / "whole")
+    monkeypatch.setattr("tasks.mt.corpus.BATCH_PAIRS", 7)
+    batched = run_task(task, project.folder / "batched")
+    assert all(whole.table(name) == batched.table(name) for name in ("summary", "pairs", "dropped", "tokens/train"))
+    assert whole.table("summary")["also_in_train"].to_pylist()[:2] == [None, 0]
+    assert whole.table("pairs").num_rows + whole.table("dropped").num_rows == 400
 
 
 @pytest.fixture

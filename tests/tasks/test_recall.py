@@ -1,11 +1,14 @@
 """`recall.corpus` and `recall.accuracy`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from orchestrator import InputError, run_task
+from orchestrator import Gathered, InputError, run_task
+from tasks.analysis.report import Report
 from tasks.data.tokens import Examples
 from tasks.lm.train import Train
 from tasks.recall.accuracy import Accuracy
@@ -43,11 +46,14 @@ def test_accuracy_is_that_of_a_plain_pass_also_beyond_the_lengths_of_training(ki
     for row in corpus.table("test").to_pylist():
         guesses = network(torch.tensor([row["inputs"]])).logits[0, row["places"]].argmax(1)
         right[row["length"]] += (guesses == torch.tensor(row["answers"])).tolist()
-    summary = run_task(Accuracy(model=model), tmp_path).table("summary").to_pydict()
+    summary = (scored := run_task(Accuracy(model=model), tmp_path)).table("summary").to_pydict()
     assert summary["accuracy"] == pytest.approx([100 * np.mean(each) for each in right.values()]) and min(
         summary["accuracy"]
     )
     assert (summary["in_training"], summary["chance"]) == ([True, False], [25 if kind == "associative" else 12.5] * 2)
+    cells = Gathered(tuple(replace(scored, axes={"seed": seed}) for seed in (1, 2)))
+    report = run_task(Report(results=cells, table="items", values="accuracy", over="seed", figures=[]), tmp_path)
+    assert report.table("summary")["low"].to_pylist() == pytest.approx(summary["low"])
     with pytest.raises(InputError, match="other tokens than this corpus"):
         run_task(Accuracy(model=model, corpus=run_task(Corpus(train=1, valid=1), tmp_path)), tmp_path)
 
