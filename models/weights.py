@@ -40,13 +40,16 @@ def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
 
 
 @torch.no_grad()
-def load_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+def load_tensors(tensors: Mapping[str, Tensor], path: Path, *others: Path) -> None:
+    """From several files, their mean."""
     saved = load_file(path)
+    for count, other in enumerate(map(load_file, others), 2):
+        saved = {name: each.lerp(other[name], 1 / count) for name, each in saved.items()}
     for name, tensor in tensors.items():
         if name not in saved or saved[name].shape != tensor.shape:
             raise ValueError(f"the saved weights have no {name} of the shape {list(tensor.shape)}")
         tensor.copy_(placed_like(saved[name], tensor))
 
 
-def load_weights(network: nn.Module, folder: Path) -> None:
-    load_tensors(tensors_of(network), folder / WEIGHTS_FILE)
+def load_weights(network: nn.Module, *folders: Path) -> None:
+    load_tensors(tensors_of(network), *(folder / WEIGHTS_FILE for folder in folders))

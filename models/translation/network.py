@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ class TranslatorConfig:
     feed_forward: int = 512
     dropout: float = 0.1
     pre_norm: bool = False
-    tied: bool = False
+    tied: bool | Literal["all"] = False
     encoder_memory: int = 0
 
 
@@ -110,6 +111,8 @@ class Translator(nn.Module):
         self.flag_output = nn.Linear(config.width, 2, bias=False).requires_grad_(False)
         if config.tied:
             self.output.weight = self.target_embedding.weight
+        if config.tied == "all":
+            self.source_embedding.weight = self.target_embedding.weight
 
     @property
     def device(self) -> torch.device:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
+from tokenizers import Tokenizer
 
 from models.translation import SPECIALS
 from orchestrator import Context, File, FileOrFolder, InputError, Params, Task
@@ -63,6 +64,8 @@ class Corpus(Task, name="mt.corpus", version=1, tables=["summary", "pairs", "dro
     """Decides what is held out."""
     vocabulary: Annotated[int, Field(ge=260)] = 8192
     """Subwords for each language at most, fitted on the training split."""
+    shared_vocabulary: bool = False
+    """One vocabulary of that size for both languages."""
     max_length: Annotated[int, Field(ge=3)] = 40
     """Training leaves out pairs with more tokens on a side, start and end included, also from its validation loss."""
     max_pairs: PositiveInt | None = None
@@ -132,9 +135,7 @@ class Corpus(Task, name="mt.corpus", version=1, tables=["summary", "pairs", "dro
     def run(self, context: Context) -> None:
         with tempfile.TemporaryDirectory(dir=context.folder) as folder:
             found = _Spilled(Path(folder), self.read(), filter(self.has, SPLITS))
-            every = -(-found.counts["train"] // FITTED_PAIRS)
-            sides = ((tidy(str(pair[side])) for pair in islice(found["train"], 0, None, every)) for side in (1, 2))
-            subwords = Subwords(*(fit_bpe(side, self.vocabulary, SPECIALS, prefix_space=True) for side in sides))
+            subwords = self._fit(found)
             subwords.save(context.folder / "tokens")
             if isinstance(self.train, File):
                 context.note("The first training pair is “{1}” → “{2}”.".format(*next(found["train"])))
@@ -154,6 +155,14 @@ class Corpus(Task, name="mt.corpus", version=1, tables=["summary", "pairs", "dro
                         f"{split}: {overlap:,} of {count:,} sources also occur in training, which flatters scores."
                     )
         context.save("summary", summary)
+
+    def _fit(self, found: "_Spilled") -> Subwords:
+        def fit(*sides: int) -> Tokenizer:
+            pairs = islice(found["train"], 0, None, -(-found.counts["train"] // FITTED_PAIRS))
+            texts = (tidy(str(pair[side])) for pair in pairs for side in sides)
+            return fit_bpe(texts, self.vocabulary, SPECIALS, prefix_space=True)
+
+        return Subwords(*[fit(1, 2)] * 2) if self.shared_vocabulary else Subwords(fit(1), fit(2))
 
     def _encode(
         self, split: str, pairs: Iterator[Pair], subwords: Subwords, keep: Write, drop: Write, context: Context

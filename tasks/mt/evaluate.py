@@ -41,7 +41,7 @@ from tasks.mt.metrics import (
 )
 from tasks.mt.subwords import LONGEST_SENTENCE, Subwords, encode
 from tasks.mt.train import Train
-from tasks.training.settings import Checkpoint, check_kept, choose
+from tasks.training.settings import Checkpoint, Snapshot, check_kept, choose
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -58,8 +58,8 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
 
     model: Annotated[Input, made_by("mt.train")]
     """The training."""
-    checkpoint: Annotated[Checkpoint, Formerly("last")] = "best"
-    """best, last, all (the kept ones and the last), {epoch: N} or {step: N}."""
+    checkpoint: Annotated[Checkpoint | Literal["average"], Formerly("last")] = "best"
+    """best, last, all (the kept ones and the last), their average, {epoch: N} or {step: N}."""
     corpus: Annotated[Input, made_by("mt.corpus"), Derived]
     """By default the model's. Its text is cut by the model's own tokenizers."""
     split: Literal["train", "valid", "test"] = "valid"
@@ -99,7 +99,10 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
 
     @model_validator(mode="after")
     def _exists(self) -> Self:
-        check_kept(self.training, self.checkpoint)
+        if self.checkpoint != "average":
+            check_kept(self.training, self.checkpoint)
+        elif not (self.training.keep.epochs or self.training.keep.steps):
+            raise InputError("the training keeps only its last weights; give it `keep`.", field="checkpoint")
         if isinstance(self.corpus.params, Corpus) and not self.corpus.params.has(self.split):
             raise InputError(
                 f"the corpus has no `{self.split}` pairs; add them, hold some out with `{self.split}: 0.05`, "
@@ -151,11 +154,10 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         lengths = [len(source) for source in self.pairs()["source"].to_pylist()]
         order, count = sorted(range(len(lengths)), key=lengths.__getitem__), math.ceil(len(lengths) / SHARD_SENTENCES)
         parts = [order[len(order) * part // count : len(order) * (part + 1) // count] for part in range(count)]
-        return [
-            {"snapshot": number, "rows": rows}
-            for number in range(len(choose(self.model, self.checkpoint)))
-            for rows in parts
-        ]
+        return [{"snapshot": number, "rows": rows} for number in range(len(self.snapshots())) for rows in parts]
+
+    def snapshots(self) -> list[Snapshot]:
+        return choose(self.model, "last" if self.checkpoint == "average" else self.checkpoint)
 
     def model_key(self) -> Any:
         return [self.model, self.precision]
@@ -163,7 +165,8 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
     def load_model(self, snapshot: int, device: str) -> TranslationModel:
         from tasks.mt.model import TranslationModel
 
-        return TranslationModel.load(choose(self.model, self.checkpoint)[snapshot].folder, device, self.precision)
+        used = choose(self.model, "all") if self.checkpoint == "average" else [self.snapshots()[snapshot]]
+        return TranslationModel.load([each.folder for each in used], device, self.precision)
 
     def translate(self, model: TranslationModel, sources: list[list[int]]) -> list[Output]:
         return model.decode(sources, self.seed, self.beam, self.length_penalty, self.ablation)
@@ -204,7 +207,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         table = tables["translations"].sort_by([("snapshot", "ascending"), ("sentence", "ascending")])
         tokenize = tokenization_for(table["reference"].to_pylist()) if self.tokenize == "auto" else self.tokenize
         metrics = {name: CorpusMetric(name, tokenize) for name in self.metrics}
-        snapshots, summary, statistics, translations = choose(self.model, self.checkpoint), [], [], []
+        snapshots, summary, statistics, translations = self.snapshots(), [], [], []
         for number, snapshot in enumerate(snapshots):
             part = table.slice(number * (count := table.num_rows // len(snapshots)), count)
             rows = part.to_pylist()

@@ -28,11 +28,12 @@ class TranslationModel:
     subwords: Subwords
 
     @classmethod
-    def load(cls, folder: Path, device: str, precision: str) -> Self:
-        config = json.loads((folder / "config.json").read_bytes())
+    def load(cls, folders: Sequence[Path], device: str, precision: str) -> Self:
+        """With the mean of these snapshots' weights."""
+        config = json.loads((folders[0] / "config.json").read_bytes())
         network = Translator(TranslatorConfig(**config["network"])).to(getattr(torch, precision))
-        load_weights(network, folder)
-        return cls(network.to(device).eval(), MemoryRule(**config["memory"]), Subwords.load(folder))
+        load_weights(network, *folders)
+        return cls(network.to(device).eval(), MemoryRule(**config["memory"]), Subwords.load(folders[0]))
 
     def describe(self, folder: Path) -> None:
         """Write all but the weights."""
@@ -111,4 +112,4 @@ class TranslationModel:
 
 def _load_pyfunc(pointer: str) -> TranslationModel:
     """`mlflow.pyfunc.load_model` calls this with the file that says where a run's weights are."""
-    return TranslationModel.load(Path(json.loads(Path(pointer).read_bytes())), "cpu", "float32")
+    return TranslationModel.load([Path(json.loads(Path(pointer).read_bytes()))], "cpu", "float32")

@@ -1,5 +1,7 @@
 """`mt.train`: the encoder-decoder, with or without working memory. The defaults are the paper's."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -27,8 +29,8 @@ class Model(Params):
     """On embeddings and sublayer outputs."""
     pre_norm: bool = False
     """Normalise before each sublayer, and not after it."""
-    tied: bool = False
-    """Use the target embeddings as the output layer."""
+    tied: bool | Literal["all"] = False
+    """Use the target embeddings as the output layer; with `all`, for the source too."""
     encoder_memory: NonNegativeInt = 0
     """[mem] tokens before the source."""
 
@@ -87,6 +89,12 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
     """In total, those of `continue_from` included. 0 gives the initialised model."""
     batch_size: PositiveInt = 64
     """Sentence pairs in a step, over all workers."""
+    batch_tokens: PositiveInt | None = None
+    """In its place: about so many target tokens in a step."""
+    bpe_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The chance that a subword is split into the two that it was merged from, anew in each epoch."""
+    best_by: Literal["loss", "bleu"] = "loss"
+    """What `best` and `patience` go by. For `bleu`, each validation also translates greedily."""
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
     """Adam's rate at the end of the warm-up. By default (width × warm-up) ** -0.5; less on a small corpus."""
     schedule: Annotated[WarmedSchedule, or_its_kind(WarmedSchedule), Formerly(WarmedSchedule(warmup=PAPER_WARMUP))] = (
@@ -100,11 +108,17 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
     clip: NonNegativeFloat = 0.0
     """The largest norm of the gradient; 0 for no clipping."""
 
+    batching = ("batch_size", "batch_tokens", "bpe_dropout")
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.patience and isinstance(self.corpus.params, Corpus) and not self.corpus.params.has("valid"):
+        corpus = self.corpus.params
+        for name, is_used in {"patience": self.patience, "best_by": self.best_by == "bleu"}.items():
+            if is_used and isinstance(corpus, Corpus) and not corpus.has("valid"):
+                raise InputError("this needs a corpus with `valid` pairs; add them, or remove this.", field=name)
+        if self.model.tied == "all" and isinstance(corpus, Corpus) and not corpus.shared_vocabulary:
             raise InputError(
-                "early stopping needs a corpus with `valid` pairs; add them, or remove this.", field="patience"
+                "this needs one vocabulary; give the corpus `shared_vocabulary: true`.", field="model.tied"
             )
         if self.learning_rate is None and not self.schedule.warmup:
             raise InputError(
@@ -131,7 +145,13 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
         return "tasks.mt.model", "weights/best"
 
     def has_same_objective(self, earlier: Self) -> bool:
-        return self.memory == earlier.memory
+        return (self.memory, self.best_by) == (earlier.memory, earlier.best_by)
+
+    def cost(self, validation: Mapping[str, float]) -> float:
+        return -validation["valid_bleu"] if self.best_by == "bleu" else super().cost(validation)
+
+    def inapplicable(self) -> list[str]:
+        return super().inapplicable() + ["batch_size"] * bool(self.batch_tokens)
 
     def run(self, context: Context) -> None:
         from tasks.training.loop import train
@@ -140,9 +160,10 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
 
     def trainee(self) -> "TranslationTrainee":
         from models.translation.memory import MemoryRule
-        from tasks.mt.trainee import TranslationTrainee
+        from tasks.mt.trainee import Recipe, TranslationTrainee
 
         memory = self.memory
         schedule = (memory.schedule.after, memory.schedule.every) if memory.schedule else None
         rule = MemoryRule(memory.size, memory.layout == "leading", memory.content, memory.top_p, schedule)
-        return TranslationTrainee(self.corpus.folder, self.model.model_dump(), rule, self.label_smoothing, self)
+        recipe = Recipe(**{each.name: getattr(self, each.name) for each in fields(Recipe)})
+        return TranslationTrainee(self.corpus.folder, self.model.model_dump(), rule, recipe)

@@ -231,8 +231,12 @@ class _Loop:
             _require_finite(row["valid_loss"], "validation loss", state.step)
             if self._trainee.predicts_tokens:
                 row["valid_perplexity"] = math.exp(loss) if (loss := row["valid_loss"]) < LARGEST_EXPONENT else math.inf
+            for name, score in self._trainee.scores().items():  # Only rank 0 computes them, so all decide alike.
+                own = torch.tensor(score() if self._writes else 0, dtype=torch.float64, device=self._group.device)
+                row[f"valid_{name}"] = self._group.total(own).item()
             state.misses += 1
-            if state.best_loss is None or row["valid_loss"] < state.best_loss:
+            best = next((each for each in state.history if each["step"] == state.best_step), None)
+            if best is None or self._settings.cost(row) < self._settings.cost(best):
                 state.best_loss, state.best_step, state.misses = row["valid_loss"], state.step, 0
                 self._snapshot()
         state.history.append(row)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -113,6 +114,8 @@ class Training(TrainingTask):
 
     fixed: ClassVar[tuple[str, ...]] = ("corpus", "model")
     """What cannot change from `continue_from`."""
+    batching: ClassVar[tuple[str, ...]] = ("batch_size",)
+    """What cannot change within an epoch."""
 
     @model_validator(mode="before")
     @classmethod
@@ -151,11 +154,11 @@ class Training(TrainingTask):
                 raise InputError(
                     f"this counts in total, and `continue_from` already has {first}; raise it.", field="epochs"
                 )
-            if self.batch_size != earlier.batch_size and (earlier.max_steps is not None or earlier.patience):
-                raise InputError(
-                    "`continue_from` may end within an epoch, whose batches have to stay; remove it.",
-                    field="batch_size",
-                )
+            for name in self.batching if earlier.max_steps is not None or earlier.patience else ():
+                if getattr(self, name) != getattr(earlier, name):
+                    raise InputError(
+                        "`continue_from` may end within an epoch, whose batches have to stay; remove it.", field=name
+                    )
         if outside := [epoch for epoch in self.keep.epochs if not first <= epoch <= self.epochs]:
             raise InputError(
                 f"epoch {outside[0]} is not among this training's {first} to {self.epochs}; remove it.",
@@ -219,6 +222,10 @@ class Training(TrainingTask):
 
     def peak_rate(self, warmup: int) -> float:
         return self.learning_rate
+
+    def cost(self, validation: Mapping[str, float]) -> float:
+        """The best weights are those for which this is lowest."""
+        return validation["valid_loss"]
 
     def has_same_objective(self, earlier: Self) -> bool:
         """Whether an earlier training's validation losses compare with this one's."""

@@ -79,6 +79,10 @@ class Trainee(nn.Module, ABC):
         """What to report, from the summed `counts`."""
         return {}
 
+    def scores(self) -> dict[str, Callable[[], float]]:
+        """What else a validation measures, in `eval` mode."""
+        return {}
+
     def first_loss(self, at_once: int) -> float | None:
         """What divergence is judged by, where the first batch's loss says too little about the others'."""
         return None

@@ -228,7 +228,7 @@ def test_meteor_equals_nltks(models, shared, monkeypatch):
 
 
 def test_a_translation_does_not_depend_on_its_batch(models):
-    model = TranslationModel.load(models[1].folder / "weights/last", "cpu", "float64")
+    model = TranslationModel.load([models[1].folder / "weights/last"], "cpu", "float64")
     sources = encode(model.subwords.source, models[0].params.corpus.table("pairs")["source"].to_pylist()[:12])
     together = model.translate(sources, 0, Search())
     assert together == [model.translate([source], 0, Search())[0] for source in sources]
