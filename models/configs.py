@@ -29,8 +29,8 @@ def new_config(
     """What follows from the sizes keeps its proportion to them, unless it is `given`."""
     defaults, own = defaults_of(kind), {field_for(kind, name) or name: value for name, value in given.items()}
     named = {name: field_for(kind, theirs) for name, theirs in SIZES.items()}
-    settings: dict[Any, Any] = {named[name]: own.get(named[name] or "", size) for name, size in sizes.items()}
-    width, heads = (own.get(named[name] or "", sizes[name]) for name in ("width", "heads"))
+    settings: dict[Any, Any] = {named[name]: size for name, size in sizes.items()}
+    width, heads = sizes["width"], sizes["heads"]
     usual = defaults.get(named["width"] or "", width)
     derived = {
         name: round(defaults[name] * width / usual / 8) * 8 for name in _GROWING if isinstance(defaults.get(name), int)

@@ -28,19 +28,17 @@ def log_partition(logits: Tensor) -> Tensor:
 def describe_rows(logits: Tensor, marks: Tensor) -> Tensor:
     """Like `log_partition`, to (rows, 3 + sets): that, the entropy, and the nats of each set and of the top token.
 
-    `marks` (vocabulary, sets) is 1 where a token is in a set.
+    `marks` (vocabulary, sets) is 1 where a token is in a set. Tokens that tie for the top count together.
     """
     results, exact = [], torch.promote_types(logits.dtype, torch.float32)
     marks = pad(marks, (0, 0, 0, logits.shape[1] - len(marks))).to(logits.device, exact).T.contiguous()
     for part in logits.split(4 if logits.device.type == "cpu" else 1024):
         top = (part := part.to(exact)).amax(-1, keepdim=True)
         weights = part.sub_(top).clamp_(min=-80).exp()  # Below that come denormal numbers, which are slow.
-        sums = torch.cat(
-            [weights.sum(-1, keepdim=True), part.mul_(weights).sum(-1, keepdim=True), weights @ marks.T], 1
-        )
-        results.append(torch.cat([sums.double(), top.double()], 1))
-    total, weighted, masses, top = torch.cat(results).split([1, 1, len(marks), 1], 1)
-    return torch.cat([total.log() + top, total.log() - weighted / total, total.log() - masses.log(), total.log()], 1)
+        sums = [weights.sum(-1, keepdim=True), part.mul_(weights).sum(-1, keepdim=True), weights @ marks.T]
+        results.append(torch.cat([*sums, weights.floor_().sum(-1, keepdim=True), top], 1).double())
+    total, weighted, masses, top = torch.cat(results).split([1, 1, len(marks) + 1, 1], 1)
+    return torch.cat([total.log() + top, total.log() - weighted / total, total.log() - masses.log()], 1)
 
 
 @torch.no_grad()
@@ -58,6 +56,9 @@ def cross_entropy(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """The summed loss with label smoothing, to minimise, and the summed nats without it, to report."""
+    if torch.is_autocast_enabled(hidden.device.type):
+        # What all logits share changes no probability, and would use up bfloat16's few digits: Pythia's lie near 1,000.
+        weight = weight - weight.detach().mean(0)
     if not torch.is_grad_enabled():
         nats = token_nats(hidden, weight, bias, targets).sum()
         return nats, nats

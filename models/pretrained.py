@@ -67,6 +67,7 @@ def load_pretrained(
 
 def logits_from(model: Any, hidden: Tensor) -> Tensor:
     """The last layer's outputs (rows, width) to logits, with whatever cap or scale the architecture puts on them."""
+    hidden = hidden.to(model.get_output_embeddings().weight.dtype)
     if has_plain_output(model):
         logits: Tensor = model.get_output_embeddings()(hidden)
         return logits

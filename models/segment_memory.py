@@ -28,6 +28,7 @@ def add_memory(model: Any, rule: SegmentRule) -> None:
     if (own := getattr(model, INITIAL_MEMORY, None)) is None or len(own) != rule.size:
         table = model.get_input_embeddings().weight.detach()
         model.register_parameter(INITIAL_MEMORY, nn.Parameter(torch.randn(rule.size, table.shape[1]) * table.std()))
+    getattr(model, INITIAL_MEMORY).requires_grad_()
 
 
 def rule_of(model: Any) -> SegmentRule | None:
@@ -41,7 +42,7 @@ def segments(
     """For each segment of (batch, length): its outputs (batch, segment, width), and the tokens that it read as memory.
 
     Counted back from a row's last segment by its `lengths`, gradients are cut after every `unroll` crossings. Under the
-    control `hidden` each segment reads the first one's memory, and under `swapped` the batch's two halves exchange it.
+    control `hidden` each segment reads the first one's memory, and under `swapped` both halves of the batch read its second's.
     """
     embed, initial = model.get_input_embeddings(), getattr(model, INITIAL_MEMORY).expand(len(tokens), -1, -1)
     parts, memory, written = embed(tokens).split(rule.segment, 1), initial, None
@@ -52,7 +53,9 @@ def segments(
         yield outputs[:, rule.size : rule.size + part.shape[1]], written
         if not writes:
             continue
-        memory = outputs[:, -rule.size :].roll(len(tokens) // 2 * (control == "swapped"), 0)
+        memory = outputs[:, -rule.size :].to(part.dtype)
+        if control == "swapped":
+            memory = memory[len(tokens) // 2 :].repeat(2, 1, 1)
         if rule.content == "tokens":
             with torch.no_grad():
                 written = logits_from(model, memory.flatten(0, 1)).argmax(1).view(len(tokens), -1)

@@ -25,7 +25,7 @@ steps:
   lists:
     task: recall.corpus
     params:
-      # Every gap holds a whole segment. The test goes beyond the lengths and gaps of training.
+      # No gap is shorter than a segment, so no answer shares one with its list. The test goes beyond training's sizes.
       symbols: 256
       lengths: [4, 8, 16, 24]
       gaps: [16, 32, 64]

@@ -25,7 +25,7 @@ steps:
   lists:
     task: recall.corpus
     params:
-      # Every gap holds a whole segment. The test goes beyond the lengths and gaps of training.
+      # No gap is shorter than a segment, so no answer shares one with its list. The test goes beyond training's sizes.
       lengths: [2, 4, 6]
       gaps: [6, 12]
       test_lengths: [2, 4, 6, 8]

@@ -31,7 +31,7 @@ class HeadsTask(ModelTask):
         super().check()
         if self.sizes().heads == 0:
             raise InputError("this model has no attention, and so no heads; name a transformer.", field="model")
-        if isinstance(self.model, Input) and getattr(self.model.params, "memory", None):
+        if self.has_memory():
             raise InputError("this model attends only within a segment; name one without `memory`.", field="model")
         source: Any = self.vignettes and self.vignettes.params
         if self.where and hasattr(source, "levels"):

@@ -153,6 +153,11 @@ class Transformers(Params):
         for name, theirs in configs.SIZES.items():
             if getattr(self, name) and not configs.field_for(kind, theirs):
                 raise InputError(f"a {kind} model has no such size; remove it.", field=f"model.{name}")
+        fixed = {configs.field_for(kind, theirs): f"`{name}`" for name, theirs in configs.SIZES.items()}
+        for name in self.config:
+            if origin := (fixed | {"vocab_size": "the corpus"}).get(configs.field_for(kind, name)):
+                origin = "the pretrained model" if self.pretrained else origin
+                raise InputError(f"this comes from {origin}; remove it.", field=f"model.config.{name}")
         if positions > (most := saved.get(configs.field_for(kind, "max_position_embeddings") or "") or positions):
             raise InputError(f"the pretrained model can take {most} tokens; lower it.", field="model.context")
         if not self.pretrained:

@@ -57,6 +57,11 @@ class Train(TransformerTraining, name="lm.train", version=1, tables=["history"])
             raise InputError(
                 "with the memory on both sides, this is more than the model takes; lower it.", field="memory"
             )
+        if self.memory and self.memory.size and self.memory.segment >= (length := longest or model.context):
+            raise InputError(
+                f"an example has {length} tokens, so the memory would never be written; lower it.",
+                field="memory.segment",
+            )
         if longest > model.context and not (self.memory or isinstance(model, AwdLstm)):
             raise InputError(f"the corpus has examples of {longest} tokens; raise it.", field="model.context")
 

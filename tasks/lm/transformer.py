@@ -19,7 +19,7 @@ from models.pretrained import MEMORY_SETTINGS, attention_for, has_plain_output, 
 from models.scoring.scorers import is_causal
 from models.segment_memory import SegmentRule, add_memory, segments
 from models.weights import WEIGHTS_FILE, gathered, tensors_of
-from orchestrator import InputError
+from orchestrator import InputError, JobError, suggest
 from tasks.data.tokenizers import Vocabulary
 from tasks.lm.architectures import Gpt2, Lora, Transformers, TransformerTraining
 from tasks.lm.examples import ExamplesTrainee
@@ -70,28 +70,33 @@ def new_network(model: Gpt2 | Transformers, vocabulary: Vocabulary, positions: i
     """`positions` are the most that it is given at once."""
     if isinstance(model, Gpt2):
         return _gpt2(model.model_copy(update={"context": positions}), vocabulary)
-    if model.pretrained:
-        network = _pretrained(model, vocabulary, **model.config)
-    else:
-        config = new_config(str(model.type), model.sizes(), positions, vocabulary.size, vocabulary.start, model.config)
-        network = AutoModelForCausalLM.from_config(config, trust_remote_code=False, **attention_for(config))
-        fuse_activations(network)
+    network = _built(model, vocabulary, positions)
     network.config.architectures, network.config.dtype = [type(network).__name__], torch.float32
-    if hasattr(network.config, "rescale_every"):  # RWKV would else change its weights whenever it is validated.
-        network.config.rescale_every = 0
     replace_dropouts(network)
-    if not model.pretrained:
-        _try_out(network.eval(), str(model.type))
     return network.train()
 
 
-def _try_out(network: Any, kind: str) -> None:
-    try:  # Fresh weights leak little, hence the tolerance.
-        causal = is_causal(lambda tokens: network(input_ids=tokens, use_cache=False).logits, 1e-6)
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise InputError(f"a {kind} model does not run at these sizes ({error}); see to its `config`.") from None
+def _built(model: Transformers, vocabulary: Vocabulary, positions: int) -> Any:
+    try:
+        if model.pretrained:
+            network = _pretrained(model, vocabulary, **model.config)
+        else:
+            sizes = model.sizes(), positions, vocabulary.size, vocabulary.start
+            config = new_config(str(model.type), *sizes, model.config)
+            network = AutoModelForCausalLM.from_config(config, trust_remote_code=False, **attention_for(config)).eval()
+        if hasattr(network.config, "rescale_every"):  # RWKV would else change its weights whenever it is validated.
+            network.config.rescale_every = 0
+        tolerance = 1e-3 if model.pretrained else 1e-6  # Fresh weights leak little.
+        causal = is_causal(lambda tokens: network(input_ids=tokens, use_cache=False).logits, tolerance)
+    except (InputError, JobError, MemoryError, OSError):
+        raise
+    except Exception as error:  # Each architecture fails in its own way.
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise InputError(f"the model does not run at these sizes and with this `config` ({cause}).") from None
     if not causal:
-        raise InputError(f"a {kind} model sees the tokens that it predicts; use a causal architecture.")
+        raise InputError(f"a {model.type} model sees the tokens that it predicts; use a causal architecture.")
+    fuse_activations(network)
+    return network
 
 
 class TransformerTrainee(ExamplesTrainee):
@@ -162,6 +167,14 @@ class TransformerTrainee(ExamplesTrainee):
 def _add_adapters(network: Any, lora: Lora) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
+    linear = [
+        name
+        for name, each in network.named_modules()
+        if isinstance(each, torch.nn.Linear | Conv1D) and each is not network.get_output_embeddings()
+    ]
+    for target in (each for each in lora.targets if not any(f".{name}".endswith(f".{each}") for name in linear)):
+        fix = suggest(target, dict.fromkeys(name.rpartition(".")[2] for name in linear))
+        raise InputError(f"`lora.targets` has '{target}', which is no linear layer below the output layer; {fix}")
     targets, transposed = lora.targets or "all-linear", any(isinstance(each, Conv1D) for each in network.modules())
     config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets, fan_in_fan_out=transposed)
     try:

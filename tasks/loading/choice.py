@@ -111,8 +111,14 @@ class ModelTask(ShardedTask):
         return Sizes(
             config.get("num_hidden_layers") or config.get("n_layer"),
             next((config[name] for name in _HEADS if config.get(name)), 0 if config else None),
-            config.get("max_position_embeddings") or config.get("n_positions"),
+            None if self.has_memory() else config.get("max_position_embeddings") or config.get("n_positions"),
         )
+
+    def has_memory(self) -> bool:
+        """Across segments."""
+        if isinstance(self.model, Input):
+            return bool(getattr(self.model.params, "memory", None))
+        return bool((config_of(self.model) or {}).get("segment_memory"))
 
     def carries_state(self) -> bool:
         """Whether it reads a text of any length in one go, as an LSTM does."""

@@ -22,6 +22,8 @@ START, _, LIST, PAUSE, AGAIN = range(len(MARKS))
 _SPLITS = ["test", "valid", *["train"] * 8]
 """By a hash of what is to be recalled, so that a test's list is in training at no gap."""
 MOST_DRAWS = 1000
+Length = Annotated[int, Field(ge=2)]
+"""To hold out a list of one would be to hold out its symbol."""
 
 
 class Example(NamedTuple):
@@ -37,11 +39,11 @@ class Corpus(Task, name="recall.corpus", version=1, tables=["summary", "test", "
     """Different nouns again after a gap; any symbols again, or backwards; or the values of some keys."""
     symbols: Annotated[int, Field(ge=4, le=1 << 15)] = 32
     """To draw from. For `associative`, half are keys and half values."""
-    lengths: AtLeastOne[PositiveInt] = [4]
+    lengths: AtLeastOne[Length] = [4]
     """Items in a list, or pairs."""
     gaps: AtLeastOne[NonNegativeInt] = [6]
     """Empty tokens between showing and asking. For `associative`, those beyond four for each pair."""
-    test_lengths: AtLeastOne[PositiveInt] | None = None
+    test_lengths: AtLeastOne[Length] | None = None
     """By default those of training."""
     test_gaps: AtLeastOne[NonNegativeInt] | None = None
     train: PositiveInt = 100_000
@@ -99,7 +101,8 @@ class Corpus(Task, name="recall.corpus", version=1, tables=["summary", "test", "
                 items = (
                     generator.sample(symbols, length) if self.kind == "lists" else generator.choices(symbols, k=length)
                 )
-            if _SPLITS[zlib.crc32(str(items).encode()) % len(_SPLITS)] == split:
+            content = sorted(zip(items[::2], items[1::2], strict=True)) if self.kind == "associative" else items
+            if _SPLITS[zlib.crc32(str(content).encode()) % len(_SPLITS)] == split:
                 return items
         raise InputError(f"there are too few lists of {length} to hold some out; raise `symbols` or the length.")
 
@@ -139,13 +142,13 @@ class Corpus(Task, name="recall.corpus", version=1, tables=["summary", "test", "
             np.save(examples_file(context.folder, split), both)
             summary.append({"split": split, "examples": count, "vocabulary": len(words)})
         generator, test = random.Random(f"{self.seed} test"), list[Row]()
+        numbers: dict[tuple[int, ...], int] = {}  # Short lists are few, and one that comes again is the same example.
         for length, gap in (sizes for sizes in self._sizes("test") for _ in range(self.test)):
             inputs, answers = self.example(length, gap, "test", generator)
             places, tokens = map(list, zip(*answers, strict=True))
             text = " ".join(words[token] for token in inputs[1:])
-            test.append(
-                {"length": length, "gap": gap, "text": text, "inputs": inputs, "places": places, "answers": tokens}
-            )
+            named = {"example": numbers.setdefault(tuple(inputs), len(numbers)), "length": length, "gap": gap}
+            test.append(named | {"text": text, "inputs": inputs, "places": places, "answers": tokens})
         context.save("test", test)
         context.save("summary", [*summary, {"split": "test", "examples": len(test), "vocabulary": len(words)}])
         if self.kind == "lists" and (vignettes := _vignettes(test, words, generator)):
@@ -165,18 +168,18 @@ def _associative(pairs: list[int], gap: int, generator: random.Random) -> Exampl
 
 
 def _vignettes(test: Sequence[Row], words: list[str], generator: random.Random) -> list[Row]:
-    """The test's lists repeated, permuted and novel, where they are long enough and there are nouns to spare."""
+    """The test's lists repeated, permuted and novel, where there are nouns to spare."""
     rows = []
     for number, each in enumerate(test):
         first = [words[token] for token in each["answers"]]
         others = [word for word in words[len(MARKS) :] if word not in first]
-        if 2 <= len(first) <= len(others):
+        if len(first) <= len(others):
             while (permuted := generator.sample(first, len(first))) == first:
                 pass
             seconds = {"repeat": first, "permute": permuted, "novel": generator.sample(others, len(first))}
             rows += [
                 {"item": 3 * number + at, "set_size": len(first), "length": each["gap"], "condition": condition}
-                | {"noun_set": number, "preface": "list", "first": ", ".join(first)}
+                | {"noun_set": each["example"], "preface": "list", "first": ", ".join(first)}
                 | {"between": "pause " * each["gap"] + "again", "second": ", ".join(second)}
                 for at, (condition, second) in enumerate(seconds.items())
             ]

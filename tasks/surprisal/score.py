@@ -117,7 +117,8 @@ class Score(
             for name, rows in _rows_of(text, tokens, bits, seen, model.vocabulary).items():
                 tables[name] += [{"text": number} | row for row in rows]
         found = {name: pa.Table.from_pylist(rows, pa.schema(_TYPES[name])) for name, rows in tables.items()}
-        if held := model.memories([Query(text.tokens, [span.start for span in text.spans]) for text in tokenized]):
+        starts = [Query(text.tokens, [span.start for span in text.spans]) for text in tokenized]
+        if not self.window and (held := model.memories(starts)):
             found["words"] = found["words"].append_column("memory_tokens", [[each for text in held for each in text]])
         return found
 

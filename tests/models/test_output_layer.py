@@ -9,6 +9,7 @@ import torch
 from models import output_layer
 from models.awd_lstm import AwdLstm, LstmConfig
 from models.cpu.dropout import dropout
+from models.output_layer import cross_entropy, describe_rows
 from models.scoring.scorers import LstmScorer
 from tests.models.test_surprisal import branching_queries
 
@@ -81,3 +82,16 @@ def test_a_huge_loss_is_reported_as_it_is():
     expected = torch.nn.functional.cross_entropy(hidden @ weight.T, targets, reduction="sum")
     assert expected > 9 * 1000
     torch.testing.assert_close(output_layer.cross_entropy(hidden, weight, None, targets)[1], expected)
+
+
+def test_what_all_logits_share_costs_no_digits_in_bfloat16():
+    generator = torch.Generator().manual_seed(0)
+    hidden, weight = torch.randn(50, 16, generator=generator), torch.randn(90, 16, generator=generator) / 4 + 100
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = cross_entropy(hidden, weight, None, torch.arange(50))[1]
+    assert rough == pytest.approx(cross_entropy(hidden, weight, None, torch.arange(50))[1], rel=0.005)
+
+
+def test_tokens_that_tie_for_the_top_count_together():
+    top = describe_rows(torch.tensor([[2.0, 2, 1], [2, 1, 1]]).log(), torch.zeros(3, 0))[:, -1]
+    assert (-top).exp().tolist() == pytest.approx([4 / 5, 2 / 4])

@@ -49,6 +49,8 @@ def test_it_resumes_exactly_and_is_scored_as_it_was_validated(trainings, kind, t
         ({"type": "mamba", "heads": 2}, "a mamba model has no such size"),
         ({"type": "gpt_neox", "heads": 3}, "heads"),
         ({"type": "gptj", "heads": 2, "config": {"rotary_dim": 64}}, "does not run at these sizes"),
+        ({"type": "rwkv", "layers": 1}, "does not run at these sizes"),
+        ({"type": "llama", "heads": 2, "config": {"hidden_size": 32}}, "this comes from `width`"),
         ({"type": "bert", "heads": 2}, "sees the tokens that it predicts"),
     ],
 )
@@ -94,6 +96,29 @@ def test_a_pretrained_model_goes_on_with_or_without_adapters(tiny_gpt2, more, tm
     )
 
 
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"lora": {"targets": ["c_attn", "lm_head"]}}, "'lm_head', which is no linear layer below the output layer"),
+        ({"memory": {"segment": 16}}, "the memory would never be written"),
+    ],
+)
+def test_what_would_not_be_trained_is_refused(tiny_gpt2, more, message, tmp_path):
+    corpus = run_task(Corpus(train=write_text(tmp_path / "t", "train", 6), tokenizer={"name": tiny_gpt2}), tmp_path)
+    model = {"kind": "transformers", "pretrained": tiny_gpt2, "context": 16}
+    with pytest.raises(InputError, match=message):
+        run_task(Train(corpus=corpus, model=model, **more), tmp_path)
+
+
+def test_a_folder_with_a_memory_is_known_as_one_and_scores_in_bfloat16(trainings, tmp_path):
+    result = trainings.run("mamba", memory={"segment": 7}, max_steps=1)
+    task = Perplexity(model=result.folder / "weights/last", corpus=trainings.text, precision="bfloat16")
+    rough, exact = (
+        run_task(each, tmp_path).table("summary")["perplexity"][0].as_py() for each in (task, Perplexity(model=result))
+    )
+    assert task.has_memory() and rough == pytest.approx(exact, rel=0.05)
+
+
 def with_memory(architecture="llama", **settings):
     add_memory(model := tiny(architecture), rule := SegmentRule(**{"segment": 3, "size": 2} | settings))
     return model.double(), rule
@@ -126,8 +151,8 @@ def test_gradients_cross_exactly_unroll_segments(unroll):
 
 
 def test_a_hidden_memory_holds_nothing_and_a_swapped_one_the_other_text():
-    scorer, ending = SegmentScorer(*with_memory()), [7, 8, 9]
-    queries = [Query([0, first, first, *ending], [4, 5]) for first in (1, 2)]
+    scorer, ending = SegmentScorer(*with_memory()), [7, 8, 9] * 3
+    queries = [Query([0, first, first, *ending], list(range(4, 12))) for first in (1, 2)]
     one, other = (each.tolist() for each in scorer.surprisal(queries))
     with scorer.controlled("swapped"):
         assert [each.tolist() for each in scorer.surprisal(queries)] == [pytest.approx(other), pytest.approx(one)]

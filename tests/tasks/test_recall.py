@@ -30,10 +30,13 @@ def test_the_loss_is_on_the_answers_and_no_test_example_is_in_training(kind, tmp
         else:
             assert [token for _, token in answers] == row[2:5][:: -1 if kind == "reverse" else 1]
             assert (row[1], row[answers[0][0]], row[answers[1][0]]) == (LIST, AGAIN, answers[0][1])
-    shown = 7 if kind == "associative" else 5
-    assert not {tuple(row[:shown]) for row in corpus.table("test")["inputs"].to_pylist()} & {
-        *map(tuple, inputs[:, :shown].tolist())
-    }
+
+    def recalled(row):
+        return frozenset(zip(row[1:7:2], row[2:7:2], strict=True)) if kind == "associative" else tuple(row[:5])
+
+    test = corpus.table("test").to_pydict()
+    assert not {*map(recalled, test["inputs"])} & {*map(recalled, inputs.tolist())}
+    assert len(set(test["example"])) == len(set(test["text"])) < 100
 
 
 @pytest.mark.parametrize("kind", ["reverse", "associative"])
