@@ -42,7 +42,8 @@ def segments(
     """For each segment of (batch, length): its outputs (batch, segment, width), and the tokens that it read as memory.
 
     Counted back from a row's last segment by its `lengths`, gradients are cut after every `unroll` crossings. Under the
-    control `hidden` each segment reads the first one's memory, and under `swapped` both halves of the batch read its second's.
+    control `hidden` each segment reads the first one's memory. Under `swapped`, the batch's first half reads the memory
+    of its second.
     """
     embed, initial = model.get_input_embeddings(), getattr(model, INITIAL_MEMORY).expand(len(tokens), -1, -1)
     parts, memory, written = embed(tokens).split(rule.segment, 1), initial, None

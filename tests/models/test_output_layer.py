@@ -88,8 +88,8 @@ def test_what_all_logits_share_costs_no_digits_in_bfloat16():
     generator = torch.Generator().manual_seed(0)
     hidden, weight = torch.randn(50, 16, generator=generator), torch.randn(90, 16, generator=generator) / 4 + 100
     with torch.autocast("cpu", torch.bfloat16):
-        rough = cross_entropy(hidden, weight, None, torch.arange(50))[1]
-    assert rough == pytest.approx(cross_entropy(hidden, weight, None, torch.arange(50))[1], rel=0.005)
+        rough = cross_entropy(hidden, weight, None, torch.arange(50))[1].item()
+    assert rough == pytest.approx(cross_entropy(hidden, weight, None, torch.arange(50))[1].item(), rel=0.005)
 
 
 def test_tokens_that_tie_for_the_top_count_together():
