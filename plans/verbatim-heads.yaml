@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=plan.schema.json
-# Which attention heads recall a list, and how many must go before recall does. Minutes on two cores.
+# Which attention heads recall a list, and how many must go before recall does. Half an hour on two cores.
 name: verbatim-heads
 
 vars:

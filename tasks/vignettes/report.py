@@ -255,13 +255,14 @@ def _common_rows(cells: Gathered, name: str) -> tuple[pa.Table, int]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    texts, firsts, lacking, parts = {}, {}, set(), []
+    texts, firsts, lacking, asked, parts = {}, {}, set(), set(), []
     for cell, score in zip(cells, _scores(cells), strict=True):
         vignettes, scored = score.vignettes.table("vignettes").to_pylist(), set(cell.table("items")["item"].to_pylist())
         texts[cell.key] = {row["item"]: tuple(row[name] for name in TEXTS) for row in vignettes}
         sets = grouped(vignettes, ["nouns", "noun_set" if "noun_set" in vignettes[0] else "item"])
         firsts[cell.key] = {row["item"]: rows[0]["first"].partition(",")[0] for _, rows in sets for row in rows}
         given = scored | set(cell.table("left_out")["item"].to_pylist())
+        asked |= {texts[cell.key][item] for item in given}
         for _, group in grouped(vignettes, _factors(cell)):
             if any(row["item"] in given for row in group):
                 lacking |= {texts[cell.key][row["item"]] for row in group if row["item"] not in scored}
@@ -272,7 +273,7 @@ def _common_rows(cells: Gathered, name: str) -> tuple[pa.Table, int]:
         parts.append((coordinates, table.filter(pc.invert(pc.is_in(table["item"], out)))))
     if not (table := stack(parts)).num_rows:
         raise InputError("no vignette was scored by all of the models; choose nouns that they all know.")
-    return table, len(lacking)
+    return table, len(lacking & asked)
 
 
 def _words_of(cells: Gathered, groups: list[Row], by: list[str]) -> list[Row]:

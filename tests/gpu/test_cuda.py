@@ -10,11 +10,16 @@ from models import placement
 from models.scoring.transformer import TransformerScorer
 from orchestrator import run_task
 from orchestrator.task.gpu import require_gpu
+from tasks.heads.ablate import Ablate
+from tasks.heads.score import Score as HeadScores
 from tasks.lm.perplexity import Perplexity
+from tasks.lm.train import Train
 from tasks.mt.evaluate import Evaluate
+from tasks.recall.corpus import Corpus
+from tasks.surprisal.score import Score
 from tests.models.architectures import tiny
 from tests.models.test_surprisal import branching_queries, plain
-from tests.trainings import KINDS, crashing_at
+from tests.trainings import ARCHITECTURES, KINDS, crashing_at
 
 pytestmark = pytest.mark.gpu
 
@@ -39,7 +44,7 @@ def test_scoring(architecture):
     assert scorer.takes_trees(60) == (architecture != "bloom")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *ARCHITECTURES])
 @pytest.mark.parametrize("settings", [{}, {"precision": "bfloat16"}, {"compile": True}], ids=str)
 def test_training_and_resuming(trainings, kind, settings, tmp_path):
     task = trainings.task(kind, dropout=0, checkpoint_seconds=1e-9, **settings)
@@ -48,13 +53,31 @@ def test_training_and_resuming(trainings, kind, settings, tmp_path):
     assert losses(run_task(task, tmp_path, gpu=0)) == pytest.approx(losses(trainings.run(kind, dropout=0)), rel=0.05)
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "awd-lstm"])
+@pytest.mark.parametrize("kind", ["gpt2", "awd-lstm", "mamba", "vectors", "tokens"])
 def test_perplexity(trainings, kind, tmp_path):
     task = Perplexity(model=trainings.run(kind))
     on_gpu, on_cpu = (
         run_task(task, tmp_path / str(gpu), gpu=gpu).table("summary")["perplexity"][0].as_py() for gpu in (0, None)
     )
     assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "awd-lstm", "vectors"])
+def test_surprisal_of_words(trainings, kind, tmp_path):
+    task = Score(model=trainings.run(kind), texts=trainings.folder / "test")
+    on_gpu, on_cpu = (run_task(task, tmp_path / str(gpu), gpu=gpu).table("words") for gpu in (0, None))
+    for name in ("surprisal", "corrected_surprisal", "entropy"):
+        assert on_gpu[name].to_pylist() == pytest.approx(on_cpu[name].to_pylist(), abs=2e-3)
+
+
+@pytest.mark.parametrize(("task", "column"), [(HeadScores, "retrieval"), (Ablate, "repeat_surprisal")])
+def test_heads(task, column, tmp_path):
+    lists = run_task(Corpus(train=64, valid=8, test=8), tmp_path)
+    model = run_task(Train(corpus=lists, model={"layers": 2, "heads": 2, "width": 16, "context": 32}), tmp_path)
+    on_gpu, on_cpu = (
+        run_task(task(model=model, vignettes=lists), tmp_path / str(gpu), gpu=gpu).table("heads") for gpu in (0, None)
+    )
+    assert on_gpu[column].to_pylist() == pytest.approx(on_cpu[column].to_pylist(), rel=1e-3)
 
 
 @pytest.mark.parametrize("settings", [{}, {"beam": 3}, {"ablation": "swapped"}, {"ablation": "hidden"}], ids=str)

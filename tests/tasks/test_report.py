@@ -193,6 +193,12 @@ def test_models_are_compared_on_the_same_items_and_no_figure_shows_another_model
         Report(scores=replace(scores["all"], axes={"n": 1}))
 
 
+def test_vignettes_that_no_model_was_given_are_not_called_left_out(tiny_gpt2, tmp_path):
+    vignettes = run_task(Build(set_sizes=[3], sets=4, rotations=1), tmp_path)
+    score = run_task(Score(model=tiny_gpt2, vignettes=vignettes, where={"noun_set": [0, 1]}), tmp_path)
+    assert run_task(Report(scores=Gathered((score,)), figures=[]), tmp_path).metrics()["items_left_out"] == {0: 0}
+
+
 def test_perplexities_are_averaged_over_replicates(trainings, tmp_path):
     models = {seed: trainings.run("awd-lstm", seed=seed) for seed in (1, 2)}
     vignettes = run_task(Build(set_sizes=[2], lengths=[4]), tmp_path)
