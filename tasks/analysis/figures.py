@@ -77,12 +77,15 @@ class Figures:
         lines = math.ceil(len(panels) / columns)
         width = width or min(max(PANEL_INCHES * columns + 0.6, 4.6), PAGE_INCHES)
         handles, labels = self._legend(chart)
-        across = max(1, min(len(labels), int(width * CHARACTERS_AN_INCH / (max(map(len, labels), default=0) + 7))))
+        across = max(1, min(len(labels), int(width * CHARACTERS_AN_INCH / (max(map(_breadth, labels), default=0) + 8))))
         note = textwrap.fill(_described(chart, chart.fixed), int(width * CHARACTERS_AN_INCH))
         above = 0.18 * (math.ceil(len(labels) / across) + bool(choice.color) + len(note.splitlines()))
-        figure = Figure((width, height or (2.1 + 0.15 * len(choice.panel)) * lines + above + 0.2), layout="constrained")
+        room, xs = int(width / columns * CHARACTERS_AN_INCH) - 6, levels(chart.rows, choice.x)
+        longest = 0 if _are_numbers(xs) else max(_breadth(_name(chart, each)) for each in xs)
+        slanted = 0.6 * longest / CHARACTERS_AN_INCH * ((longest + 1) * len(xs) > room)
+        usual = (2.1 + slanted + 0.15 * len(choice.panel)) * lines + above + 0.2
+        figure = Figure((width, height or usual), layout="constrained")
         grid = list(figure.subplots(lines, columns, sharey=True, squeeze=False).flat)
-        room = int(width / columns * CHARACTERS_AN_INCH) - 6
         for number, (axes, (values, rows)) in enumerate(zip(grid, panels, strict=False)):
             titles = [_described(chart, {name: value}) for name, value in values.items() if value is not None]
             if choice.kind == "heatmap":
@@ -263,9 +266,14 @@ def _heat_map(axes: Axes, chart: Chart, rows: list[Row], room: int) -> Any:
     return image
 
 
+def _breadth(text: str) -> float:
+    """In small letters."""
+    return len(text) + 0.3 * sum(map(str.isupper, text))
+
+
 def _ticks(axes: Axes, xs: list[Any], names: list[str], on_scale: bool, room: int) -> None:
     if not on_scale:
-        needed = (max(map(len, names)) + 1) * len(xs)
+        needed = (max(map(_breadth, names)) + 1) * len(xs)
         every = math.ceil(needed / room) if _are_numbers(xs) else 1
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
         slant = {"rotation": 90} if 3 * len(xs) > room * every else slant

@@ -108,6 +108,8 @@ class Estimate:
         if error is None and len(self.clusters) < 2:
             return None, None
         count = share * (1 - share) * (whole / error[0]) ** 2 if error else len(self.clusters)
+        if len(self.replicates) == 1 and math.isclose(count, len(self.clusters) - 1):  # Each cluster is one trial.
+            count, error = len(self.clusters), None
         square = float(special.stdtrit(error[1] if error else math.inf, 0.975)) ** 2
         half = math.sqrt(square * (count * share * (1 - share) + square / 4))
         low, high = (whole * (count * share + square / 2 + side * half) / (count + square) for side in (-1, 1))

@@ -171,9 +171,13 @@ class MissingColumns(InputError):
     pass
 
 
+class AnyOf(tuple[str, ...]):
+    """Columns of running text, of which a header needs just one. A cell below it may well be that column's name."""
+
+
 def read_rows(path: Path, required: Sequence[str]) -> Iterator[TableRow]:
     """The rows that are not blank. The header is the first row that names all `required` columns."""
-    required = [column_name(name) for name in required]
+    required = (AnyOf if isinstance(required, AnyOf) else list)(map(column_name, required))
     if format_of(path) in RECORD_FORMATS:
         return _from_records(path, required)
     if _is_spreadsheet(path):
@@ -226,14 +230,21 @@ def typed_column(rows: Sequence[TableRow], name: str) -> list[Any]:
     return numbers
 
 
-def carried_columns(rows: Sequence[TableRow], taken: Collection[str]) -> dict[str, list[Any]]:
+def carried_columns(
+    rows: Sequence[TableRow], taken: Collection[str], labels: Collection[str] = ()
+) -> dict[str, list[Any]]:
     """All columns, typed, under their own names; or as `own_<name>` where one is `taken`."""
     spellings = {name: row.spellings[name] for row in rows for name in row.cells}
     columns = {}
     for name, spelt in spellings.items():
         cells = [row.cells.get(name) for row in rows]
         is_boolean = all(isinstance(cell, bool | None) for cell in cells)
-        columns[f"own_{spelt}" if spelt in taken else spelt] = cells if is_boolean else typed_column(rows, name)
+        free = spelt
+        while free in taken or (free != spelt and free in spellings.values()):
+            free = f"own_{free}"
+        columns[free] = cells if is_boolean else typed_column(rows, name)
+        if name in labels and len({*columns[free]}) < len({*cells}):  # Items 1.1 and 1.10 are two.
+            columns[free] = [as_text(cell) for cell in cells]
     return columns
 
 
@@ -271,7 +282,8 @@ def _clean(cell: Any) -> Any:
 
 
 def _is_header(cells: Iterable[Any], required: Sequence[str]) -> bool:
-    return set(required) <= set(map(column_name, cells))
+    names = set(map(column_name, cells))
+    return bool(names & {*required}) if isinstance(required, AnyOf) else names >= {*required}
 
 
 def _missing(place: object, required: Sequence[str], candidates: Iterable[Iterable[Any]]) -> MissingColumns:
@@ -296,8 +308,8 @@ def rows_of(path: Path, grid: Grid, required: Sequence[str], decimal: str = ".")
     else:
         raise _missing(path, required, above)
     for line, cells in filled:
-        if [column_name(cell) for cell in cells] == header:  # Files joined end to end repeat their header.
-            continue
+        if [column_name(cell) for cell in cells] == header and (header[1:] or not isinstance(required, AnyOf)):
+            continue  # Files joined end to end repeat their header.
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}:{line}: {len(cells)} cells under {len(header)} column names; "

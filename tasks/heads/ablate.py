@@ -48,6 +48,8 @@ class Ablate(HeadsTask, name="heads.ablate", version=1, tables=["heads", "items"
         """In the order of their texts, so that those which begin alike go together."""
         rows = self.rows()
         table = self.vignettes.table("vignettes").select(TEXTS).take(rows).append_column("row", [rows])
+        if self.ablation:
+            self.ablation.require_other_nouns(table["first"].to_pylist())
         ordered = table.sort_by([(name, "ascending") for name in TEXTS])["row"].to_pylist()
         starts = range(0, len(rows), PART_VIGNETTES)
         return [

@@ -146,7 +146,7 @@ class Score(
         ]
         recall, summary = tables["recall"].to_pylist() if "recall" in tables else [], []
         for where, rows in grouped(heads, marks):
-            best = {name: max((row[name] or 0) for row in rows) for name in self.rankings()}
+            best = {name: None if rows[0][name] is None else max(row[name] for row in rows) for name in self.rankings()}
             values = [row["value"] for row in recall if where.items() <= row.items() and row["value"] is not None]
             context.log(
                 figures := best | ({"repeat_surprisal": median(values)} if values else {}), where.get("step", 0)

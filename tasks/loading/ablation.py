@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -82,11 +83,24 @@ class Ablation(Params):
         if self.scores and hasattr(maker := self.scores.params, "rankings") and self.by not in maker.rankings():
             raise InputError(f"its heads cannot be ranked by '{self.by}'; {suggest(self.by, maker.rankings())}")
 
-    def chosen_on(self) -> set[str]:
-        """The lists of nouns that had a say in which heads these are."""
+    def require_other_nouns(self, lists: Iterable[str]) -> None:
+        """Than those that had a say in which heads these are."""
         if not self.scores or self.by in WITHOUT_NOUNS or not (self.scores.folder / "lists.parquet").exists():
-            return set()
-        return set(self.scores.table("lists")["first"].to_pylist())
+            return
+        used, tested = (
+            {frozenset(noun.strip() for noun in each.split(",")) for each in side}
+            for side in (self.scores.table("lists")["first"].to_pylist(), lists)
+        )
+        for nouns in tested:
+            if any(2 * len(nouns & other) > min(len(nouns), len(other)) for other in used):
+                raise InputError(
+                    f"the heads were chosen on nouns that they are to be tested on ({', '.join(sorted(nouns)[:3])}, "
+                    "…), which overstates their part; give the two steps different sets, by `where: {noun_set: […]}`."
+                )
+
+    def top_among_random(self, step: int | None) -> int:
+        top = self.model_copy(update={"kind": "top-heads"}).chosen(step) if self.kind == "random-heads" else {}
+        return sum(len({*top[layer]} & {*heads}) for layer, heads in self.chosen(step).items()) if top else 0
 
     def _rows(self, table: str, step: int | None) -> list[dict[str, Any]]:
         rows = self.scores.table(table).to_pylist() if self.scores else []
@@ -97,6 +111,10 @@ class Ablation(Params):
         scores: dict[tuple[int, int], list[float]] = {}
         rows = self._rows("heads", step)
         for row in [row for row in rows if row.get("condition") == "repeat"] or rows:
+            if row[self.by] is None:
+                raise InputError(
+                    f"that step has not measured {self.by} on its vignettes; choose another score as `by`."
+                )
             scores.setdefault((row["layer"], row["head"]), []).append(row[self.by])
         heads: dict[int, list[int]] = {}
         for layer, head in sorted(scores, key=lambda each: -fmean(scores[each]))[: self.count]:

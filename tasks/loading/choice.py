@@ -150,7 +150,7 @@ class ModelTask(ShardedTask):
         other = self.ablation.scores.params if self.ablation and self.ablation.scores else self
         if (
             isinstance(other, ModelTask)
-            and len({fingerprint([each.model, each.checkpoint]) for each in (self, other)}) > 1
+            and len({fingerprint([each.model, each.checkpoint, each._random_seed()]) for each in (self, other)}) > 1
         ):
             raise InputError("those are the heads of another model or checkpoint; name the same.", field="ablation")
 
@@ -212,6 +212,8 @@ class ModelTask(ShardedTask):
             parts = [*([marks.take(table["snapshot"])] if marks.num_columns else []), table.drop_columns("snapshot")]
             marked[name] = pa.table({column: part[column] for part in parts for column in part.column_names})
         self.save(marked, context)
+        if self.ablation and (top := self.ablation.top_among_random(self.snapshots()[-1].columns.get("step"))):
+            context.note(f"{top} of these random heads are top heads, since those fill over half of their layers.")
 
 
 def with_trainings_corpus(given: Any) -> Any:

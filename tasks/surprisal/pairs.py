@@ -172,7 +172,7 @@ def _table(path: Path, columns: tuple[str, ...]) -> tuple[list[TableRow], tuple[
 def _read(
     given: tuple[FileOrFolder, ...], columns: tuple[str, ...], most: int | None
 ) -> tuple[list[tuple[str, str]], dict[str, list[Any]]]:
-    pairs, kept, counts = [], [], Counter[str]()
+    pairs, kept, counts = [], [], Counter[tuple[str | None, str]]()
     groups: dict[str, list[Any]] = {name: [] for name in _GROUPS}
     for number, path in enumerate(_files(given), 1):
         rows, sides = _table(path, columns)
@@ -181,10 +181,14 @@ def _read(
                 (side for side in sides if not (isinstance(row.cells[side], str) and row.cells[side])), None
             ):
                 raise InputError(f"{row.place}: {empty} is empty, or not text; fill it in or remove the row.")
-            phenomenon, paradigm = (next(filter(None, map(row.cells.get, names)), None) for names in _GROUPS.values())
-            paradigm = str(paradigm or phenomenon or f"file {number}")
-            counts[paradigm] += 1
-            if counts[paradigm] <= (most or counts[paradigm]):
+            cells = {name: cell for name, cell in row.cells.items() if name != "uid" or sides == _SIDES[0]}
+            phenomenon, paradigm = (
+                next((str(cells[name]) for name in names if cells.get(name) not in (None, "")), None)
+                for names in _GROUPS.values()
+            )
+            paradigm = paradigm or phenomenon or f"file {number}"
+            counts[group := (phenomenon, paradigm)] += 1
+            if counts[group] <= (most or counts[group]):
                 good, bad = (" ".join(row.cells[side].split()) for side in sides)
                 pairs.append((good, bad))
                 kept.append(row)

@@ -125,13 +125,17 @@ class Score(
     def save(self, tables: Mapping[str, pa.Table], context: Context) -> None:
         import numpy as np
         import pyarrow as pa
+        import pyarrow.compute as pc
 
         read, marks, words = self.read(), list(self.snapshots()[0].columns), tables["words"]
-        context.note(f"Read {len(read.texts):,} texts, {read.how}.")
+        context.note(f"Read {len(read.texts):,} text{'s' * (len(read.texts) > 1)}, {read.how}.")
         if self.critical:
-            critical = np.array([text.critical for text in read.texts])
-            words = words.append_column("offset", [words["position"].to_numpy() - critical[words["text"].to_numpy()]])
-            context.note(f"The first text's critical word is “{read.texts[0].units[critical[0]]}”.")
+            critical = pa.array([text.critical for text in read.texts], pa.int64())
+            words = words.append_column("offset", pc.subtract(words["position"], critical.take(words["text"])))
+            word = next(text.units[text.critical] for text in read.texts if text.critical is not None)
+            context.note(f"The first critical word is “{word}”.")
+            if critical.null_count:
+                context.note(f"{critical.null_count:,} texts have no critical word, and are not in `summary`.")
         rows = np.tile(np.array([row for text in read.texts for row in text.rows], int), len(self.snapshots()))
         words = self._beside(words, as_table(read.columns), rows)
         if read.by_rows:  # In the order of the file.
@@ -142,7 +146,7 @@ class Score(
         if unscored := words["surprisal"].null_count:
             context.note(f"{unscored:,} words have no score: the vocabulary lacks them, or they share another's token.")
         if self.critical:
-            context.save("critical", measured := words.filter(words["offset"].to_numpy() == 0))
+            context.save("critical", measured := words.filter(pc.equal(words["offset"], 0)))
         self._report(words, measured if self.critical else words, [*marks, *self._factors()], context)
 
     def _beside(self, table: pa.Table, own: pa.Table, rows: Any) -> pa.Table:

@@ -28,7 +28,6 @@ from tasks.analysis.vignette import (
     compare,
     factors_of,
     item_measures,
-    split_nouns,
     tokenized,
 )
 from tasks.data.tokenizers import TokenizedText
@@ -100,7 +99,8 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
         table, vocabulary = self.vignettes.table("vignettes"), self.vocabulary()
         require_columns(self.by or [], table.column_names, "by")
         chosen = chosen_rows(table, self.where)
-        self._require_other_nouns(table["first"].take(chosen).to_pylist())
+        if self.ablation:
+            self.ablation.require_other_nouns(table["first"].take(chosen).to_pylist())
         numbered = table.select(TEXTS).append_column("row", [range(table.num_rows)]).take(chosen)
         rows = numbered.sort_by([(name, "ascending") for name in TEXTS])["row"].to_pylist()
         lengths, shared, previous = [], [], list[int]()
@@ -109,15 +109,6 @@ class Score(ModelTask, name="vignettes.score", version=1, tables=["summary", "it
             shared.append(shared_length(previous, previous := text.tokens))
         budget = min(max((sum(lengths) - sum(shared)) // AIMED_SHARDS, SHARD_NODES[0]), SHARD_NODES[1])
         return [{"rows": rows[run.start : run.stop]} for run in cut(lengths, shared, budget)]
-
-    def _require_other_nouns(self, lists: list[str]) -> None:
-        used = {frozenset(split_nouns(each)) for each in (self.ablation.chosen_on() if self.ablation else ())}
-        for nouns in {frozenset(split_nouns(each)) for each in lists} if used else ():
-            if any(2 * len(nouns & other) > min(len(nouns), len(other)) for other in used):
-                raise InputError(
-                    f"the heads were chosen on nouns that they are to be tested on ({', '.join(sorted(nouns)[:3])}, "
-                    "…), which overstates their part; give the two steps different sets, by `where: {noun_set: […]}`."
-                )
 
     def measure(self, model: LanguageModel, part: Any) -> Mapping[str, Any]:
         return score_rows(model, self.vignettes.table("vignettes"), part["rows"])

@@ -92,8 +92,14 @@ def test_the_sweep_agrees_with_scoring_and_chosen_heads_are_tested_on_other_noun
         (row["layer"], row["head"]) for row in repeated[:2]
     }
     assert all(len(control[layer]) == len(top[layer]) and not {*control[layer]} & {*top[layer]} for layer in top)
-    with pytest.raises(InputError, match="chosen on nouns that they are to be tested on"):
-        run_task(Score(**given, ablation={"kind": "top-heads", **chosen}), tmp_path)
+    assert Ablation(kind="random-heads", **chosen | {"count": 8}).top_among_random(None) == 8
+    for task in (Score, Ablate):
+        with pytest.raises(InputError, match="chosen on nouns that they are to be tested on"):
+            run_task(task(**given, ablation={"kind": "top-heads", **chosen}), tmp_path)
+    novel = run_task(Heads(**given, where=choosing | {"condition": "novel"}, sequences=1), tmp_path)
+    assert novel.table("summary")["twin"].to_pylist() == [None]
+    with pytest.raises(InputError, match="has not measured twin"):
+        Ablation(kind="top-heads", scores=novel, by="twin").chosen(None)
     zeroed, silenced, at_mean = (
         run_task(Score(**given, where=testing, ablation=ablation), tmp_path).table("items")
         for ablation in (

@@ -129,6 +129,9 @@ def test_trainings_with_all_their_checkpoints(trainings, kind, tmp_path):
         ("sentence,at\na b,1\n", {"critical": "att"}, "2: no column att; did you mean 'at'"),
         ("sentence,at\na b,1\nc d,2\n", {"critical": "at"}, "3: the critical position 2 is not within 0 to 1"),
         ("word,zone\na,1\nb,2\nc,2\n", {}, "4: this place in its text is also at line 3"),
+        ("item,zone,word\n1,1,a\n,2,b\n1,3,c\n", {}, "3: the item is empty"),
+        ("condition,zone,word\nx,1,a\ny,2,b\nx,3,c\n", {}, "3: this row fills a hole in the text above it"),
+        ("region,content\n1,a b\n2,c\n", {}, "2: the column for texts has only numbers"),
         ("word,item\na,1\nb,2\nc,1\n", {}, "4: this text has come before"),
     ],
 )
@@ -136,6 +139,45 @@ def test_bad_input_is_refused_by_line(tiny_gpt2, tmp_path, content, params, mess
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(InputError, match=f"t.csv:{message}"):
         Score(model=tiny_gpt2, texts=tmp_path / "t.csv", **params).check()
+
+
+@pytest.mark.parametrize(
+    ("rows", "texts"),
+    [
+        ("condition,sentence/nonword,A dax./word,A fig.", ["A dax.", "A fig."]),
+        ("token,zone/The,1/word,2/sentence,3", ["The word sentence"]),
+        ("word/The/word/was", ["The word was"]),
+        ("item,region,text/1,2,ran off./1,1,The dog", ["The dog ran off."]),
+        ("item,region,text/1,NP,The dog/1,VP,ran.", ["The dog ran."]),
+        ("sentence,text/1,A dog./2,A cat.", ["A dog.", "A cat."]),
+        ("sentence,word/A dog ran.,ran/A cat ran.,ran/A dog ran.,dog", ["A dog ran.", "A cat ran.", "A dog ran."]),
+        ("sentence,word/A dog.,A/A dog.,dog.", ["A dog."]),
+        ("sentence,position/Stop!,0/Run!,0", ["Stop!", "Run!"]),
+        ("text/ฉันกินข้าว/เขาอ่านหนังสือ", ["ฉันกินข้าว", "เขาอ่านหนังสือ"]),
+        ("subject,item,word/1,1,It/1,1,ran./2,1,It/2,1,ran.", ["It ran.", "It ran."]),
+        ("item,word_id,word/1,1,It/1,2,ran./2,3,So/2,4,long.", ["It ran.", "So long."]),
+    ],
+)
+def test_what_a_table_means(tiny_gpt2, tmp_path, rows, texts):
+    (tmp_path / "t.csv").write_text(rows.replace("/", "\n"))
+    assert [" ".join(text.units) for text in Score(model=tiny_gpt2, texts=tmp_path / "t.csv").read().texts] == texts
+
+
+def test_fillers_need_no_critical_word_and_no_column_is_merged_or_lost(tiny_gpt2, tmp_path):
+    rows = "item,word,at,text,own_text\n1.1,It,0.0,a,b\n1.1,ran.,1.0,a,b\n1.10,So,0.0,c,d\n1.10,long.,0.0,c,d\n"
+    result = score(tmp_path, tiny_gpt2, rows, "t.csv", critical="at")
+    words = result.table("words").select(["item", "offset", "own_own_text", "own_text"]).to_pylist()
+    assert [[*row.values()] for row in words[1:3]] == [["1.1", 0, "a", "b"], ["1.10", None, "c", "d"]]
+    assert result.table("critical")["word"].to_pylist() == ["ran."]
+
+
+def test_own_pairs_keep_their_groups_and_get_the_usual_wilson_interval(gpt2, tmp_path):
+    rows = ["agr,He is.,He are."] * 2 + ["agr,He are.,He is."] * 2 + ["npi,He is.,He are."]
+    (tmp_path / "p.csv").write_text(
+        "uid,condition,phenomenon,good,bad\n" + "\n".join(f"{n},0,{row}" for n, row in enumerate(rows))
+    )
+    one, two = run_task(Pairs(model=gpt2, pairs=tmp_path / "p.csv", max_pairs=3), tmp_path).table("summary").to_pylist()
+    assert (one["paradigm"], one["n"], two["n"], round(one["low"], 1), round(one["high"], 1)) == ("0", 3, 1, 20.8, 93.9)
 
 
 def test_a_masked_model_gives_the_published_values_and_hides_the_rest_of_a_word(bert, trainings, tmp_path):
