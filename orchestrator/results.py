@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -161,8 +162,8 @@ def export(loaded: OpenStudy, folder: Path, *, weights: bool) -> None:
         None,
     ):
         raise InputError(f"{damage}; run the plan again to redo it.")
-    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with staged_folder(folder.absolute()) as staging:
+    folder.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with staged_folder(folder.resolve()) as staging:
         for step in study.steps:
             found = results_of(study, statuses, step)
             more[step] = [Path(step, f"{name}.{ending}") for name in found.tables for ending in ("csv", "parquet")]
@@ -171,10 +172,11 @@ def export(loaded: OpenStudy, folder: Path, *, weights: bool) -> None:
             for cell, output in found.outputs:
                 _copy_files(output, done[cell.key].files, staging / path_of(cell), weights=weights)
         launch = describe_launch(study.plan)
-        (staging / "plan.files").mkdir()
-        texts = {launch["plan"]["file"]: launch["plan"]["text"], **launch["own_tasks"]}
+        texts = {re.sub(r"\.\.(?=/)", "_", name): text for name, text in launch["own_tasks"].items()}
+        texts = {launch["plan"]["file"]: launch["plan"]["text"], **texts}
         more[""] = [Path("provenance.json"), *(Path("plan.files", name) for name in texts)]
         for name, text in texts.items():
+            (staging / "plan.files" / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / "plan.files" / name).write_text(text, encoding="utf-8")
         records = dict.fromkeys(filter(None, (each.attempt.provenance for each in done.values())))
         launches = {record: launch_of(loaded.workspace, record) for record in records}
@@ -193,6 +195,11 @@ def export(loaded: OpenStudy, folder: Path, *, weights: bool) -> None:
             for cell in study.cells
         ]
         provenance = launch | {name: latest.get(name) for name in ("command", "git")} | describe_jobs(study, done, done)
+        if provenance["git"] and (latest["plan"]["text"], latest["own_tasks"]) != (
+            launch["plan"]["text"],
+            launch["own_tasks"],
+        ):
+            provenance["git"] = provenance["git"] | {"dirty": True}
         text = json.dumps(provenance | {"cells": cells, "launches": launches}, indent=1)
         (staging / "provenance.json").write_text(text, encoding="utf-8")
         page = index_page(loaded.workspace, study, statuses, lambda name: not name.endswith(".parquet"), more)

@@ -17,6 +17,7 @@ from orchestrator.errors import InputError, JobError, suggest
 from orchestrator.results import export as export_study
 from orchestrator.results import results_of, write_file
 from orchestrator.storage import try_lock
+from orchestrator.task.context import CHOICE
 from orchestrator.task.inputs import Input, located
 from orchestrator.tracking.store import Store
 from orchestrator.workspace.garbage import Garbage, find_garbage, needs_of, optimizer_states, stored_keys
@@ -204,18 +205,18 @@ def gc(
             for path, launch in launches.items()
         ]
         print_rows(["id", "plan", "overrides", ""], rows)
-        needed: set[str] = set()
+        needed, awaited = set[str](), set[str]()
         for path in [path for path in launches if path not in forgotten]:
-            keys, problem = needs_of(launches[path], opened)
-            needed |= keys
-            if problem and launches[path].earlier:
-                say(f"Keeping every job that {path.stem[:8]} ever had, as its plan cannot be read: {problem}.")
+            needs = needs_of(launches[path], opened)
+            needed, awaited = needed | needs.keys, awaited | needs.awaited
+            if needs.doubt and launches[path].earlier:
+                say(f"Keeping every job that {path.stem[:8]} ever had, as {needs.doubt}.")
         unknown = {key for key in stored_keys(opened) if (job := opened.job(key)).manifest() or job.unfinished()}
         unknown -= needed.union(*(launch.keys for launch in launches.values()))
         if unknown and not unclaimed:
             say(f"Keeping {count(len(unknown), 'job')} that no launch on record claims; --unclaimed lists them too.")
         garbage = find_garbage(opened, needed if unclaimed else needed | unknown)
-        states = list(optimizer_states(opened, needed | unknown)) if optimizers else []
+        states = list(optimizer_states(opened, (needed | unknown) - awaited)) if optimizers else []
         for store, manifest, names in states:
             output = store.folder(manifest.attempt).output
             garbage.append(
@@ -293,4 +294,6 @@ def _only_result(loaded: OpenStudy, step: str) -> Input:
             raise InputError(f"{damage}; run the plan again to redo it.")
         return status.store.folder(status.result.attempt).output
 
+    while job.task.candidates():
+        job = loaded.study.jobs[json.loads((output_of(job.key) / CHOICE).read_bytes())]
     return Input(job.key, located(job.task, output_of), location=output_of(job.key))

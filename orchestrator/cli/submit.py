@@ -124,7 +124,7 @@ def _run_arguments(study: Study, workspace: Path, *given: Any) -> list[str]:
 
 def slurm(
     plan: options.Plan,
-    limit: Annotated[str, typer.Option("--time", metavar="TIME", help="Of one allocation, such as 12h or 90m.")],
+    limit: Annotated[str, typer.Option("--time", metavar="TIME", help="Of one allocation, such as 90m or 12:00:00.")],
     nodes: Annotated[int, typer.Option(min=1, help="Nodes to use.")] = 1,
     gpus: Annotated[int, typer.Option(min=0, help="GPUs on each node.")] = 0,
     cpus: Annotated[int | None, typer.Option(min=1, help="CPUs on each node. By default 4, or 4 for each GPU.")] = None,
@@ -147,9 +147,14 @@ def slurm(
     """Download what a plan needs, and queue it on Slurm. It requeues itself at the time limit until it is done."""
     from orchestrator.cluster.slurm import submit as queue
 
-    minutes = math.ceil(seconds_of(limit) / 60)
+    minutes = _minutes(limit)
+    if afresh and not force:
+        raise InputError("--afresh goes with --force STEP; add that.")
     loaded = _checked(plan, workspace, overrides, where, [*(only or []), *(force or [])])
     study, root = loaded.study, loaded.workspace.root
+    for job in study.jobs.values() if not (only or more) else ():
+        if (job.resources.gpus or 0) > gpus and not loaded.statuses[job.key].result:
+            raise job.error_in("resources", InputError(f"a node is to have {gpus} GPUs; raise --gpus."))
     download(loaded)
     check(study, loaded.statuses, [key for key, each in loaded.statuses.items() if not each.result])
     (logs := root / "slurm").mkdir(exist_ok=True)
@@ -160,8 +165,17 @@ def slurm(
     arguments = _run_arguments(study, root, overrides, where, only, force, partial)
     arguments += ["--afresh"] * afresh + ["--retry"] * retry
     flags = [f"--{name}={each}" for name, each in asked.items() if each]
-    job = queue(arguments, minutes, logs, flags + (more or []))
-    say(f"Queued as job {job}. Its output goes to {logs / job}.log, and `scancel {job}` ends it.")
+    number = queue(arguments, minutes, logs, flags + (more or []))
+    say(f"Queued as job {number}. Its output goes to {logs / number}.log, and `scancel {number}` ends it.")
+
+
+def _minutes(limit: str) -> int:
+    if slurms := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", limit):
+        limit = "{}d{}h{}m{}s".format(*slurms.groups("0"))
+    try:
+        return math.ceil(seconds_of(limit) / 60)
+    except InputError as error:
+        raise InputError(f"--time: {error}") from None
 
 
 def follow(launch: LaunchId, address: Address) -> None:

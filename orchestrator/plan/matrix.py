@@ -1,9 +1,11 @@
 """A plan's axes, and the combinations of their values that `exclude`, `sample` and `--where` leave."""
 
+import heapq
 import itertools
 import json
 import math
 import random
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +13,7 @@ from typing import Any, Self
 from orchestrator.errors import InputError, suggest
 from orchestrator.plan.syntax import PlanNode, scalar
 from orchestrator.tables import as_text
+from orchestrator.task.keys import digest
 
 MAX_CELLS = 100_000
 
@@ -29,6 +32,9 @@ def _name_label(name: str) -> Any:
     """A name such as `12` sorts and plots as a number, provided that no spelling is lost."""
     value = scalar(name)
     return value if type(value) in (int, float) and as_text(value) == name else name
+
+
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
 @dataclass(frozen=True)
@@ -96,10 +102,15 @@ class Matrix:
         self._excluded.append(matches)
 
     def sample(self, count: int, seed: int, over: Sequence[str]) -> None:
-        """The draws come one after the other, so a higher count begins with the same ones."""
+        """A higher count begins with the same draws. In all but a huge grid, so do other axis values."""
         names, generator = [name for name in self.axes if name in over], random.Random(seed)
         rules = [rule for rule in self._excluded if rule.keys() <= {*names}]
         sizes, seen, self._drawn = [len(self.axes[name].values) for name in names], set[tuple[int, ...]](), []
+        if math.prod(sizes) <= MAX_CELLS:
+            grid = (dict(zip(names, row, strict=True)) for row in itertools.product(*map(range, sizes)))
+            allowed = (point for point in grid if _allowed(point, rules))
+            self._drawn = heapq.nsmallest(count, allowed, lambda point: digest([seed, self.labels(point)]))
+            return
         while len(self._drawn) < count and len(seen) < min(math.prod(sizes), 10 * MAX_CELLS):
             if (draw := tuple(map(generator.randrange, sizes))) not in seen:
                 seen.add(draw)
@@ -132,7 +143,9 @@ class Matrix:
         return [dict(zip(names, row, strict=True)) for row in itertools.product(*(self._kept[name] for name in names))]
 
     def labels(self, point: Point) -> dict[str, Any]:
-        return {name: self.axes[name].labels[index] for name, index in point.items()}
+        labels = {name: self.axes[name].labels[index] for name, index in point.items()}
+        # They name folders, runs and rows, so an address is without its password.
+        return labels | {name: _LOGIN.sub("", each) for name, each in labels.items() if isinstance(each, str)}
 
 
 def _allowed(point: Point, rules: Sequence[dict[str, set[int]]]) -> bool:

@@ -52,6 +52,9 @@ def references(node: PlanNode, field: str) -> Iterator[Reference]:
     elif isinstance(node.value, str):
         if call := _CALL.fullmatch(node.value):
             yield from (each for argument in _arguments(call, node) for each in references(argument, field))
+        elif re.match(r"\$(a?range|logspace|linspace) *\(", node.value):
+            usage = "write $range(START, END) or $logspace(FIRST, LAST, COUNT); within [] or {}, in quotes."
+            raise node.place.error(field, f"'{node.value}' is no range; {usage}")
         elif whole := _WHOLE.fullmatch(node.value):
             yield Reference(whole[1] or whole[2], node, field, in_text=False)
         else:
@@ -72,6 +75,8 @@ def substitute(node: PlanNode, field: str, look_up: Callable[[Reference], PlanNo
     if call := _CALL.fullmatch(node.value):
         numbers = [substitute(argument, field, look_up).value for argument in _arguments(call, node)]
         try:
+            if any(isinstance(each, float) and not 1e-150 < (abs(each) or 1) < 1e150 for each in numbers):
+                raise InputError("a number here is too large or too small; change it.")
             values = (_range if call[1] == "range" else _logspace)(numbers)
         except InputError as error:
             raise node.place.error(field, str(error)) from None

@@ -20,7 +20,7 @@ from orchestrator.task.keys import digest
 from orchestrator.tracking.store import Receipt
 from orchestrator.workspace.index import file_name, is_shown, path_of
 from orchestrator.workspace.jobs import Attempt, Manifest
-from orchestrator.workspace.provenance import describe_jobs, hardware_of, without_secrets
+from orchestrator.workspace.provenance import describe_jobs, hardware_of, shown_value
 from orchestrator.workspace.status import JobStatus
 
 STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED", "interrupted": "KILLED"}
@@ -120,11 +120,13 @@ class RunView:
         if isinstance(value, Gathered):
             steps = Counter(self.study.jobs[cell.key].cells[0].step for cell in value)
             return ", ".join(f"{step} ({count} cells)" if count > 1 else step for step, count in steps.items())
-        return without_secrets(as_text(to_jsonable_python(value, fallback=str)))
+        return as_text(to_jsonable_python(value, fallback=str))
 
     def params(self) -> dict[str, str]:
         """Axis values go by their axis's name, and so displace a parameter of that name unless the two agree."""
-        params = {name: self._shown(value)[:LONGEST_VALUE] for name, value in _applicable(self.job.task)}
+        params = {
+            name: shown_value(name, self._shown(value))[:LONGEST_VALUE] for name, value in _applicable(self.job.task)
+        }
         labels = {name.removeprefix("axis."): value for name, value in self.labels().items() if name != "step"}
         for name, value in labels.items():
             if params.get(name, value) != value:

@@ -30,6 +30,7 @@ from orchestrator.task.registry import claim_packages, load_source, version_of
 from orchestrator.worker.shards import Shard, cut_shards, finish_shards, run_shard
 from orchestrator.worker.work import Done, Environment, Interrupted, Lost, Outcome, Work, problem_with_node
 from orchestrator.workspace.jobs import DISK_FULL, Failure
+from orchestrator.workspace.provenance import without_secrets
 
 USAGE_SECONDS = 30.0
 
@@ -120,11 +121,13 @@ def _logging_usage(work: Work, placement: Placement, context: Context) -> Iterat
 def failure_of(error: Exception) -> Failure:
     if isinstance(error, InputError | JobError):
         return Failure(
-            message=str(error), bad_input=isinstance(error, InputError), repeats=getattr(error, "repeats", False)
+            message=without_secrets(str(error)),
+            bad_input=isinstance(error, InputError),
+            repeats=getattr(error, "repeats", False),
         )
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         return DISK_FULL
-    return Failure(message=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:500]}")
+    return Failure(message=f"{type(error).__name__}: {without_secrets(str(error)).strip().partition(chr(10))[0][:500]}")
 
 
 LOST_A_PEER = Lost("a training worker lost contact with the others")

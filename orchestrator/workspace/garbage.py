@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.errors import InputError, JobError
 from orchestrator.plan.reader import read_plan
@@ -96,17 +97,30 @@ def stored_keys(workspace: Workspace) -> list[str]:
     return [folder.name for folder in _folders(workspace.root / "jobs", 24)]
 
 
-def needs_of(launch: LaunchRecord, workspace: Workspace) -> tuple[set[str], str | None]:
-    """The keys of a launch and of its plan as that now stands. If that is unknown: all it ever had, and why."""
+class Needs(NamedTuple):
+    keys: set[str]
+    awaited: set[str]
+    """Those that a job which is not done is going to read."""
+    doubt: str | None = None
+    """Why `keys` are all that the launch ever had."""
+
+
+def needs_of(launch: LaunchRecord, workspace: Workspace) -> Needs:
+    """Of a launch, and of its plan as that now stands."""
     if launch.workspace not in (None, str(workspace.root)):
-        return launch.keys, "the workspace has moved since"
+        return Needs(launch.keys, set(), "its plan cannot be read: the workspace has moved since")
     try:
         with coming_from(Origin(Path(launch.folder or Path.cwd()))):
             plan = read_plan(Path(launch.path), launch.overrides, launch.where)
-            study = open_study(plan, workspace, launch.partial, any_failure).study
+            loaded = open_study(plan, workspace, launch.partial, any_failure)
     except (InputError, JobError) as error:
-        return launch.keys, str(error).removesuffix(".")
-    return {*study.jobs, *(cell.key for cell in launch.cells)}, None
+        return Needs(launch.keys, set(), f"its plan cannot be read: {str(error).removesuffix('.')}")
+    undone = [job for key, job in loaded.study.jobs.items() if not loaded.statuses[key].result]
+    keys = {*loaded.study.jobs, *(cell.key for cell in launch.cells)}
+    awaited = {key for job in undone for key in job.inputs}
+    if choice := next((job for job in undone if job.task.candidates()), None):
+        return Needs(keys | launch.keys, awaited, f"{choice.name} may yet choose an earlier winner")
+    return Needs(keys, awaited)
 
 
 def optimizer_states(workspace: Workspace, keys: Collection[str]) -> Iterator[tuple[JobStore, Manifest, list[str]]]:

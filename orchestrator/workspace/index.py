@@ -25,7 +25,7 @@ p, ul { margin: 0.3rem 0 } .note { color: #666 } .missing { color: #a3300a }"""
 def file_name(text: str) -> str:
     """Where it has to be changed, a short hash keeps distinct names apart."""
     safe = re.sub(r"[^\w.,=+-]+", "_", text).lstrip(".").encode()[:LONGEST_NAME].decode(errors="ignore")
-    return safe if safe == text else f"{safe}-{digest(text)[:4]}"
+    return safe if safe == text else f"{safe}-{digest(text)[:8]}"
 
 
 def path_of(cell: Cell) -> Path:
@@ -49,14 +49,18 @@ def link(workspace: Workspace, study: Study, cell: Cell, output: Path) -> None:
 
 
 def remove_links(folder: Path, keep: Callable[[Path], bool]) -> None:
-    """Never anything but links, and the folders that they leave empty."""
+    """Never anything but links to jobs, and the folders that they leave empty."""
+    emptied = set[Path]()
     for parent, folders, files in os.walk(folder, topdown=False):
         for path in (Path(parent, name) for name in (*folders, *files)):
             with suppress(OSError):
-                if not path.is_symlink():
+                if path in emptied:
                     path.rmdir()
-                elif not keep(path):
+                elif path.is_symlink() and re.match(r"(\.\./)+jobs/", str(path.readlink())) and not keep(path):
                     path.unlink()
+                else:
+                    continue
+                emptied.add(path.parent)
 
 
 def refresh_folder(workspace: Workspace, study: Study, statuses: Mapping[str, JobStatus]) -> None:

@@ -19,19 +19,27 @@ from orchestrator.task.keys import digest
 from orchestrator.workspace.jobs import Manifest
 from orchestrator.workspace.workspace import Workspace
 
-_SECRET_NAME = r"\w*(?:token|secret|password|passwd|api_?key|credential)"
+_SECRET_NAME = (
+    r"(?:\w*(?:secret|password|passwd|api_?key|credential)s?(?:_\w*key\w*)?"
+    r"|(?:\w*(?:hf|hub|api|auth|access|bearer|session|lab|wandb|tracking)_?)?token)"
+)
+"""Not every token is one: here most are a model's, such as `eos_token`."""
 
 
-def without_secrets(text: str) -> str:
+def without_secrets(text: str, *, is_code: bool = False) -> str:
     """Less passwords in addresses, the hub's tokens, and the values of names and variables that suggest a secret."""
     for name, value in os.environ.items():
         if len(value) >= 8 and re.search(r"(?i)(token|secret|password|key|credentials?)(_|$)", name):
             text = text.replace(value, "[hidden]")
     text = re.sub(r"(?<=://)[^/\s]*@", "", re.sub(r"\bhf_\w{20,}", "[hidden]", text))
-    assigned = (
-        rf"""(?i)(\b{_SECRET_NAME}["']?(?:: str)? ?[:=] ?)("[^"\n]{{8,}}"|'[^'\n]{{8,}}'|[\w+/=-]{{8,}}(?![\w.(\[]))"""
+    value = r""""[^"\n]{8,}"|'[^'\n]{8,}'""" + ("" if is_code else r"""|[^\s,}\]$'"\[{][^\s,}'"]{7,}""")
+    return re.sub(rf"""(?i)(\b{_SECRET_NAME}["']?(?:: str)? ?[:=] ?)({value})""", r'\1"[hidden]"', text)
+
+
+def shown_value(name: str, value: str) -> str:
+    return (
+        "[hidden]" if len(value) >= 8 and re.fullmatch(rf"(?i)(.*\.)?{_SECRET_NAME}", name) else without_secrets(value)
     )
-    return re.sub(assigned, r"\1[hidden]", text)
 
 
 def launcher(plan: Plan) -> dict[str, Any]:
@@ -60,7 +68,10 @@ def describe_launch(plan: Plan) -> dict[str, Any]:
             "where": list(plan.where),
         },
         **(origin().launcher or launcher(plan)),
-        "own_tasks": {source.path.name: without_secrets(source.text) for source in plan.registry.sources},
+        "own_tasks": {
+            os.path.relpath(source.path, plan.path.parent): without_secrets(source.text, is_code=True)
+            for source in plan.registry.sources
+        },
     }
 
 

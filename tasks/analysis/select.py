@@ -63,10 +63,15 @@ class Select(Task, name="select", version=1, tables=["ranking"]):
         ]
         groups = grouped(cells, [axis for axis in coordinate_names(self.among) if axis not in self.over])
         costs = [sum(row["$cost"] for row in members) / len(members) for _, members in groups]
-        order = sorted(range(len(groups)), key=costs.__getitem__)
+        # A setting whose other seeds have diverged must not win on the one that is left.
+        lacks = [-len(members) * bool(self.among.missing) for _, members in groups]
+        order = sorted(range(len(groups)), key=lambda at: (lacks[at], costs[at]))
         winner = min(groups[order[0]][1], key=lambda row: row["$cost"])
+        own = ("rank", name, "replicates")
         ranking = [
-            {"rank": rank} | groups[at][0] | {name: sign * costs[at], "replicates": len(groups[at][1])}
+            {"rank": rank}
+            | {axis + "_axis" * (axis in own): level for axis, level in groups[at][0].items()}
+            | {name: sign * costs[at], "replicates": len(groups[at][1])}
             for rank, at in enumerate(order, 1)
         ]
         chosen = describe({axis: winner.get(axis) for axis in coordinate_names(self.among)}) or "the only cell"

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from orchestrator.workspace.provenance import shown_value, without_secrets
 from tests.trainings import MODELS, write_text
 
 PLAN = """
@@ -45,7 +46,10 @@ def test_the_results_folder_is_named_by_axes_and_stays_current(study):
     folder = study.workspace / "results/plan"
     assert sorted(path.parent.name for path in folder.glob("fit/*/fit.parquet")) == ["rate=1", "rate=2"]
     mine = study.write("workspace/results/plan/fit/notes.txt", "mine")
+    (link := folder / "paper.tex").symlink_to(mine)
+    (empty := folder / "drafts").mkdir()
     study.run("--set", "rate=[2, 4]")
+    assert link.is_symlink() and empty.is_dir()
     assert sorted(path.name for path in folder.glob("fit/rate*")) == ["rate=2", "rate=4"] and mine.exists()
 
 
@@ -70,6 +74,37 @@ def test_an_export_stands_alone_and_says_how_it_was_made_without_secrets(study, 
     assert commit in (moved / "report/report.html").read_text()
     for path in (*moved.rglob("*"), *study.workspace.glob("mlflow/**/*"), *study.workspace.glob("provenance/*")):
         assert path.is_dir() or not re.search(b"sesame|hf_aaa", path.read_bytes()), path
+
+
+def test_secrets_are_hidden_and_a_models_tokens_are_not():
+    text = "aws_secret_access_key: ABCDEFGH/1\npassword: Tr0ub4dor&3xyz.PW\nhf_token: $my_variable"
+    assert without_secrets(text) == 'aws_secret_access_key: "[hidden]"\npassword: "[hidden]"\nhf_token: $my_variable'
+    code = 'eos_token: str = "<|endoftext|>"\ntoken = position_of_last\napi_key = "%s"'
+    assert without_secrets(code % "abcdefgh", is_code=True) == code % "[hidden]"
+    assert (shown_value("judge.api_key", "sk-1234567"), shown_value("eos_token", "<|endoftext|>")) == (
+        "[hidden]",
+        "<|endoftext|>",
+    )
+
+
+def test_an_export_keeps_includes_apart_hides_an_axis_password_and_owns_up_to_edits(project):
+    for name in "ab":
+        (project.folder / name).mkdir()
+        project.write(
+            f"{name}/own.py",
+            f"from orchestrator import Task\nclass T(Task, name='{name}'):\n  x: str\n  def run(self, context): ...",
+        )
+    text = "include: [a/own.py, b/own.py]\nmatrix: {x: ['https://me:sesame@example.org']}\n"
+    text += "steps: {a: {task: a, params: {x: $x}}}\n"
+    project.write("plan.yaml", text)
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "A study"]):
+        subprocess.run(["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *command], check=True)
+    project.run()
+    project.write("plan.yaml", text + "# An edit.")
+    project.call("export", "plan.yaml", "out")
+    made = (project.folder / "out/provenance.json").read_text()
+    assert "sesame" not in made + (project.folder / "out/index.html").read_text() and json.loads(made)["git"]["dirty"]
+    assert "pending" in project.call("status", "out/plan.files/plan.yaml")
 
 
 def test_a_copied_workspace_is_read_without_its_input_files(study):
@@ -109,6 +144,10 @@ def test_a_training_in_mlflow_and_on_disk(project):
     there = ["--workspace", "moved"]
     project.call("export", "plan.yaml", "out", "--weights", *there)
     assert (project.folder / "out/lm/rate=0.01/weights/best/model.safetensors").stat().st_size > 1e6
+    project.plan(TRAINING + "      more: {task: lm.train, params: {continue_from: $lm, epochs: 3}}")
+    project.run("--only", "lm", *there)
+    assert "optimiser's state" not in project.call("gc", "--optimizer-states", *there)
+    project.plan(TRAINING)
     project.call("gc", "--optimizer-states", "--yes", *there)
     assert not list(project.workspace.rglob("optimizer.safetensors")) and "Nothing to do" in project.run(*there)
     project.plan(TRAINING + "      more: {task: lm.train, params: {continue_from: $lm, epochs: 3}}")

@@ -1,6 +1,7 @@
 """Ranges, samples, choices, and studies that go on without their failed cells."""
 
 import os
+import re
 
 import pytest
 
@@ -33,10 +34,13 @@ def test_ranges(project, written, values):
     assert [a for a, _ in axes(project, f"vars: {{most: 128}}\nmatrix:\n  a: {written}\n  b: [0]")] == values
 
 
-@pytest.mark.parametrize("written", ["$range(3, 3)", "$range(1, x)", "$range(1, 1e9)", "$logspace(0, 1, 3)"])
+@pytest.mark.parametrize(
+    "written",
+    ["$range(3, 3)", "$range(1, x)", "$range(1, 1e9)", "$logspace(0, 1, 3)", "$range(0, 1e999)", "$linspace(0, 1, 5)"],
+)
 def test_a_bad_range_is_placed(project, written):
     project.plan(f"matrix:\n  a: {written}\nsteps: {{n: {{task: toy.numbers}}}}")
-    assert "plan.yaml:2: matrix.a: " in project.call("status", "plan.yaml", code=2)
+    assert re.search("plan.yaml:2: (matrix.a: |.* is no range)", project.call("status", "plan.yaml", code=2))
 
 
 def test_a_larger_sample_keeps_its_earlier_draws_even_of_a_huge_grid(project):
@@ -46,6 +50,30 @@ def test_a_larger_sample_keeps_its_earlier_draws_even_of_a_huge_grid(project):
     )
     assert (len(few), len(more)) == (3, 7) and few < more and few != other
     assert len(axes(project, "matrix: {a: [1, 2, 3, 4], b: [5, 6, 7]}\nsample: {count: 2, over: [a]}")) == 6
+
+
+def test_a_new_axis_value_leaves_the_other_draws(project):
+    before, after = (
+        set(axes(project, f"matrix:\n  a: $range(0, {end})\n  b: [1, 2, 3]\nsample: {{count: 6}}")) for end in (7, 8)
+    )
+    assert {draw for draw in after if draw[0] < 7} <= before
+
+
+def test_gc_keeps_what_follows_a_choice_that_is_open_again(project):
+    project.plan(SEARCH)
+    project.run()
+    project.plan(SEARCH.replace("3.2", "3.2, 99"))
+    project.run(code=1)
+    assert "may yet choose an earlier winner" in project.call("gc", "--yes")
+    project.run("--partial", code=1)
+    assert project.done().count("use") == 1
+
+
+def test_a_setting_does_not_win_on_its_one_seed_that_is_left(project):
+    project.plan(SEARCH)
+    project.write("break fit 2.9 1", "")
+    project.run("--partial", code=1)
+    assert project.table("best")["rate"].to_pylist() == [3.2, 1, 2.9]
 
 
 def test_the_winner_stands_for_the_choice_and_a_worse_cell_changes_nothing_after_it(project):
