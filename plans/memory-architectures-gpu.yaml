@@ -18,7 +18,7 @@ matrix:
     no memory: {model: $transformer, memory: {segment: 16, size: 0}}
     vector memory: {model: $transformer, memory: {segment: 16, size: 8}}
     token memory: {model: $transformer, memory: {segment: 16, size: 8, content: tokens}}
-  rate: $logspace(1e-4, 3e-3, 4)
+  rate: $logspace(3e-4, 1e-2, 4)
   seed: [1, 2, 3]
 
 steps:

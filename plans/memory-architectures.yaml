@@ -18,8 +18,11 @@ matrix:
     no memory: {model: $transformer, memory: {segment: 6, size: 0}}
     vector memory: {model: $transformer, memory: {segment: 6, size: 4}}
     token memory: {model: $transformer, memory: {segment: 6, size: 4, content: tokens}}
-  rate: [1e-3, 3e-3, 1e-2]
+  rate: [1e-3, 3e-3, 1e-2, 3e-2]
   seed: [1, 2, 3]
+exclude: # Each gets three rates, and the LSTM needs higher ones.
+  - {architecture: LSTM, rate: 1e-3}
+  - {architecture: [attention, Mamba-2, no memory, vector memory, token memory], rate: 3e-2}
 
 steps:
   lists:
