@@ -143,7 +143,9 @@ class Transformers(Params):
         """This loads `transformers`, so it waits until the job is to run."""
         from models import configs
 
-        saved = config_of(self.pretrained) or {} if self.pretrained else {}
+        saved = config_of(self.pretrained) if self.pretrained else {}
+        if saved is None:  # The job says why it cannot have the model.
+            return
         kind = self.type or saved.get("model_type")
         if kind not in configs.TYPES or is_masked(saved):
             raise InputError(f"'{kind}' is no causal architecture; {suggest(kind, configs.TYPES)}", field="model")

@@ -24,6 +24,7 @@ def test_only_the_missing_work_is_done(project):
         "log.txt",
         "numbers.parquet",
         "numbers.preview.csv",
+        "provenance.json",
         "unread.txt",
     }
     assert "counting to 3" in project.cli("logs", "plan.yaml", "numbers", "--where", "size=large")

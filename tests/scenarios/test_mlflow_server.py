@@ -27,7 +27,7 @@ def test_sync_completes_what_the_server_missed_or_lost(project):
         client.delete_run(runs["numbers count=1"].info.run_id)
         project.cli("sync", "plan.yaml")
         assert statuses() == ["FINISHED"] * 3
-        assert len(client.list_artifacts(runs["numbers count=3"].info.run_id)) == 4
+        assert len(client.list_artifacts(runs["numbers count=3"].info.run_id)) == 5
 
         client.delete_experiment(runs["numbers count=1"].info.experiment_id)
         project.cli("sync", "plan.yaml")
