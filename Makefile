@@ -30,9 +30,10 @@ test-cluster: install
 	$(INSTALL) --editable '.[postgres]'
 	$(BIN)/pytest -m cluster tests/cluster
 
-# Fails where torch cannot use a GPU.
+# Checks every CUDA path against the CPU, and times it. Fails where torch cannot use a GPU.
 test-gpu: install
 	REQUIRE_GPU=1 $(BIN)/pytest tests/gpu
+	$(BIN)/python -m benchmarks.device
 
 # MLflow's UI and the reports' pages. Needs Chromium on the PATH.
 test-browser: install
@@ -50,6 +51,7 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Installs the tools that the scripts in benchmarks/ compare against.
+# Installs the tools that the scripts in benchmarks/ compare against. JoeyNMT's own pins would clash with MLflow's.
 benchmarks: install
 	$(INSTALL) --editable '.[benchmarks]'
+	$(INSTALL) --no-deps joeynmt==2.3.0

@@ -110,8 +110,8 @@ _UNCOUNTED: dict[object, Callable[..., int]] = {
 """Operations for which torch's counter has no formula."""
 
 
-def matrix_rate(device: torch.device) -> float:
-    """Floating-point operations a second in a large float32 matrix product."""
+def matrix_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> float:
+    """Floating-point operations a second in a large matrix product."""
     size = 2048 if device.type == "cpu" else 8192
-    one, other, out = (torch.randn(size, size, device=device) for _ in range(3))
+    one, other, out = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(3))
     return 2 * size**3 / median(seconds(lambda: torch.mm(one, other, out=out)) for _ in range(15))

@@ -102,7 +102,10 @@ class DecoderState:
         rows, device, room = len(seeds), network.device, most_targets + rule.size
         self.tokens = torch.zeros(rows, room, dtype=torch.long, device=device)
         self.flags = torch.zeros(rows, room, dtype=torch.bool, device=device)
-        self.memory = torch.zeros(rows, rule.size, dtype=torch.long, device=device)
+        self.memory = torch.zeros(rows, rule.size + 1, dtype=torch.long, device=device)
+        """Padded with 0, at least once, so that a row that does not write can put a 0 in its next slot."""
+        self._longest = 0
+        """No row is longer. It is counted on the host, since asking a GPU would mean waiting for it."""
         self.lengths, self.written = (torch.zeros(rows, dtype=torch.long, device=device) for _ in range(2))
         self.hidden = network.output.weight.new_zeros(rows, network.config.width)
         """The decoder's output at each row's last token."""
@@ -127,9 +130,21 @@ class DecoderState:
         """Target tokens after the start token."""
         return self.lengths - self.written - 1
 
-    def writes(self, rows: Tensor) -> Tensor:
-        """Which of these rows put their next token into memory."""
-        return self._rule.writes(self._network.flags_memory(self.hidden[rows]), self.written[rows], self.emitted[rows])
+    def writers(self, rows: Tensor) -> Tensor:
+        """The places among these rows of those that put their next token into memory."""
+        if not self._rule.size:
+            return rows[:0]
+        flagged = self._network.flags_memory(self.hidden[rows])
+        return self._rule.writes(flagged, self.written[rows], self.emitted[rows]).nonzero()[:, 0]
+
+    def write_or_emit(self, rows: Tensor, targets: Tensor) -> Tensor:
+        """Record a memory token for each row that writes, and its target for each other. Returns the tokens."""
+        flags = torch.zeros_like(rows, dtype=torch.bool)
+        if len(places := self.writers(rows)):
+            targets = targets.index_copy(0, places, self.memory_tokens(rows[places]))
+            flags.index_fill_(0, places, True)
+        self.record(rows, targets, flags)
+        return targets
 
     def memory_tokens(self, rows: Tensor) -> Tensor:
         if self._given is not None:
@@ -144,16 +159,16 @@ class DecoderState:
         self.tokens[rows, self.lengths[rows]] = tokens
         self.flags[rows, self.lengths[rows]] = flags
         self.lengths[rows] += 1
-        writers = rows[flags]
-        self.memory[writers, self.written[writers]] = tokens[flags]
-        self.written[writers] += 1
+        self.memory[rows, self.written[rows]] = tokens * flags
+        self.written[rows] += flags
+        self._longest = min(self._longest + 1, self.tokens.shape[1])
 
     def read(self, rows: Tensor) -> None:
         """Run the network on the last token of each of these rows, which are in ascending order."""
         if not len(rows):
             return
         at = self.lengths[rows] - 1
-        keys = torch.arange(int(at.max()) + 1, device=at.device)
+        keys = torch.arange(self._longest, device=at.device)
         sees = self._rule.sees(at[:, None], keys)  # (rows, keys)
         if self._hide_memory:
             sees &= ~self.flags[rows, : len(keys)] | (keys == at[:, None])
@@ -169,4 +184,6 @@ class DecoderState:
         """Make some rows copies of others that have the same source."""
         for values in (self.tokens, self.flags, self.memory, self.lengths, self.written, self.hidden):
             values[into] = values[origins]
-        self._steps.copy_rows(into, origins, int(self.lengths.max()))
+        if self._rule.size:  # Rows write in turn, so the count runs ahead.
+            self._longest = int(self.lengths.max())
+        self._steps.copy_rows(into, origins, self._longest)

@@ -18,10 +18,7 @@ def _write(
     # A row drops out once it can write no more: its memory is full, or its end token is in place.
     rows = (state.written < rule.size).nonzero()[:, 0]
     while len(rows):
-        writes, tokens = state.writes(rows), reference[rows, state.emitted[rows] + 1]
-        if writes.any():
-            tokens[writes] = state.memory_tokens(rows[writes])
-        state.record(rows, tokens, writes)
+        state.write_or_emit(rows, reference[rows, state.emitted[rows] + 1])
         rows = rows[(state.written[rows] < rule.size) & (state.emitted[rows] < targets[rows])]
         state.read(rows)
     return state

@@ -72,57 +72,70 @@ def translate(
 
 def _target_logits(network: Translator, hidden: Tensor) -> Tensor:
     logits: Tensor = network.output(hidden)
-    logits[:, [PAD, START, MEM]] = -torch.inf
+    for token in (PAD, START, MEM):
+        logits[:, token] = -torch.inf
     return logits
 
 
-def _output(state: DecoderState, row: int) -> Output:
-    length = int(state.lengths[row])
-    pairs = zip(state.tokens[row, :length].tolist(), state.flags[row, :length].tolist(), strict=True)
-    kept = [(token, flag) for token, flag in pairs if token not in (START, END)]
+def _output(tokens: Sequence[int], flags: Sequence[bool]) -> Output:
+    kept = [(token, flag) for token, flag in zip(tokens, flags, strict=True) if token not in (PAD, START, END)]
     return Output([token for token, _ in kept], [flag for _, flag in kept])
 
 
 def _greedy(network: Translator, state: DecoderState, limits: Tensor) -> list[Output]:
     rows = torch.arange(len(limits), device=limits.device)
     while len(rows):
-        writes, tokens = state.writes(rows), torch.empty_like(rows)
-        tokens[~writes] = _target_logits(network, state.hidden[rows[~writes]]).argmax(1)
-        if writes.any():
-            tokens[writes] = state.memory_tokens(rows[writes])
-        state.record(rows, tokens, writes)
+        tokens = state.write_or_emit(rows, _target_logits(network, state.hidden[rows]).argmax(1))
         rows = rows[(tokens != END) & (state.emitted[rows] < limits[rows])]
         state.read(rows)
-    return [_output(state, row) for row in range(len(limits))]
+    return list(map(_output, state.tokens.tolist(), state.flags.tolist()))
 
 
 def _beam(network: Translator, state: DecoderState, limits: Tensor, search: Search) -> list[Output]:
     """Hypotheses compete at equal numbers of target tokens. What they write to memory in between is not scored."""
     beam, device = search.beam, limits.device
-    sentences = torch.arange(len(limits), device=device)
+    sentences, ranks = torch.arange(len(limits), device=device), torch.arange(beam, device=device)
     scores = torch.full((len(limits), beam), -torch.inf, dtype=torch.float64, device=device)
     scores[:, 0] = 0
-    finished: list[list[tuple[float, Output]]] = [[] for _ in sentences]
-    for length in range(1, int(limits.max()) + 1):
-        rows = (sentences[:, None] * beam + torch.arange(beam, device=device)).flatten()
-        while len(writers := rows[state.writes(rows)]):
+    # For each sentence: how many hypotheses have ended, and the best of them, with its last token apart.
+    ended, top = torch.zeros_like(limits), torch.full_like(scores[:, 0], -torch.inf)
+    top_tokens, top_flags, top_last = (
+        state.tokens[::beam].clone(),
+        state.flags[::beam].clone(),
+        torch.zeros_like(limits),
+    )
+    length = 0
+    while len(sentences):
+        length += 1
+        rows = (sentences[:, None] * beam + ranks).flatten()
+        while len(writers := rows[state.writers(rows)]):
             state.append(writers, state.memory_tokens(writers), torch.ones_like(writers, dtype=torch.bool))
-        totals = scores[..., None] + _target_logits(network, state.hidden[rows]).log_softmax(1).unflatten(0, (-1, beam))
-        best, places = totals.flatten(1).topk(2 * beam)  # At most half of them end, so a full beam goes on.
-        origins, tokens = sentences[:, None] * beam + places // totals.shape[2], places % totals.shape[2]
-        ends = (tokens == END) | (limits[sentences, None] == length)
-        for index, rank in (ends & best.isfinite())[:, :beam].nonzero().tolist():
-            output, last = _output(state, int(origins[index, rank])), int(tokens[index, rank])
-            output = output if last == END else Output([*output.tokens, last], [*output.flags, False])
-            finished[sentences[index]].append((float(best[index, rank]) / length**search.length_penalty, output))
-        going = torch.tensor([len(finished[each]) < beam for each in sentences.tolist()], device=device) & (
-            limits[sentences] > length
+        # At most half of the candidates end, so a full beam goes on.
+        each, words = (
+            _target_logits(network, state.hidden[rows]).log_softmax(1).topk(min(2 * beam, network.output.out_features))
         )
-        if not going.any():
-            break
-        kept = ends[going].argsort(dim=1, stable=True)[:, :beam]
-        scores, origins, tokens = (each[going].gather(1, kept) for each in (best, origins, tokens))
+        best, places = (scores.view(-1, 1) + each).view(len(sentences), -1).topk(2 * beam)
+        origins = sentences[:, None] * beam + places // each.shape[1]
+        tokens = words.view(len(sentences), -1).gather(1, places)
+        ends = (tokens == END) | (limits[sentences, None] == length)
+
+        final = best[:, :beam].masked_fill(~ends[:, :beam], -torch.inf) / length**search.length_penalty
+        ended[sentences] += final.isfinite().sum(1)
+        score, rank = final.max(1, keepdim=True)
+        origin, better = origins.gather(1, rank)[:, 0], score > top[sentences, None]
+        for kept, new in (
+            (top[:, None], score),
+            (top_tokens, state.tokens[origin]),
+            (top_flags, state.flags[origin]),
+            (top_last[:, None], tokens.gather(1, rank)),
+        ):
+            kept[sentences] = torch.where(better, new, kept[sentences])
+
+        going = ((ended[sentences] < beam) & (limits[sentences] > length)).nonzero()[:, 0]
+        open_ranks = ends[going].argsort(dim=1, stable=True)[:, :beam]
+        scores, origins, tokens = (values[going].gather(1, open_ranks) for values in (best, origins, tokens))
         sentences, rows = sentences[going], rows.view(-1, beam)[going].flatten()
         state.copy_rows(rows, origins.flatten())
         state.append(rows, tokens.flatten(), torch.zeros_like(rows, dtype=torch.bool))
-    return [max(each, key=lambda pair: pair[0])[1] for each in finished]
+    found = zip(top_tokens.tolist(), top_flags.tolist(), top_last.tolist(), strict=True)
+    return [_output([*tokens, last], [*flags, False]) for tokens, flags, last in found]

@@ -24,6 +24,7 @@ from orchestrator.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from sqlalchemy import Connection, Engine
 
 
 PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -62,6 +63,13 @@ def _sqlite(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
 
+_connected: set["Engine"] = set()
+
+
+def _note_connection(connection: "Connection") -> None:
+    _connected.add(connection.engine)
+
+
 class Store:
     """A tracking URI, or by default SQLite in the workspace."""
 
@@ -92,7 +100,11 @@ class Store:
         workspace's lock, and no connection outlasts a turn.
         """
         with self.workspace.exclusively("mlflow" if self.is_own else name):
-            yield
+            try:
+                yield
+            finally:
+                while self.is_own and _connected:
+                    _connected.pop().dispose()
 
     def set_aside_if_damaged(self) -> None:
         """The workspace holds all that its own store did, so a new one is written in its place."""
@@ -131,7 +143,10 @@ class Store:
         self.workspace.mlflow.mkdir(exist_ok=True)
         if not self.is_own:
             return MlflowClient(self.uri)
-        os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
+        from sqlalchemy import Engine, event
+
+        if not event.contains(Engine, "engine_connect", _note_connection):
+            event.listen(Engine, "engine_connect", _note_connection)
         with self.turn():
             refresh(self.workspace.mlflow)
             if self.is_missing():

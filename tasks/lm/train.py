@@ -1,6 +1,6 @@
 """`lm.train`: a transformer, an LSTM or any causal architecture, trained on a corpus."""
 
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -14,6 +14,9 @@ from tasks.lm.architectures import AwdLstm, Gpt2, Transformers, TransformerTrain
 from tasks.lm.corpus import Corpus
 from tasks.loading.hub import HubModel, config_of
 from tasks.training.settings import Sizes
+
+if TYPE_CHECKING:
+    from tasks.training.trainee import Trainee
 
 FINE_TUNING_RATE = 2e-5
 
@@ -131,13 +134,14 @@ class Train(TransformerTraining, name="lm.train", version=1, tables=["history"])
     def run(self, context: Context) -> None:
         from tasks.training.loop import train
 
-        model, corpus = self.model, self.corpus.folder
-        if isinstance(model, AwdLstm):
-            from tasks.lm.lstm import LstmOnExamples, LstmTrainee
+        train(lambda: self.trainee(context.device), self, context)
 
-            build = LstmTrainee.build if isinstance(self.corpus.params, Corpus) else LstmOnExamples
-            train(lambda: build(model, corpus, self), self, context)
-        else:
+    def trainee(self, device: str) -> "Trainee":
+        model, corpus = self.model, self.corpus.folder
+        if not isinstance(model, AwdLstm):
             from tasks.lm.transformer import TransformerTrainee
 
-            train(lambda: TransformerTrainee(model, corpus, self, context.device), self, context)
+            return TransformerTrainee(model, corpus, self, device)
+        from tasks.lm.lstm import LstmOnExamples, LstmTrainee
+
+        return (LstmTrainee.build if isinstance(self.corpus.params, Corpus) else LstmOnExamples)(model, corpus, self)

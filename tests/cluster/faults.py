@@ -65,7 +65,7 @@ def _strike(kind, targets, generator, cluster, project):
         kill_all([generator.choice(targets)])
 
 
-def run_with_faults(folder, faults, seed):
+def run_with_faults(folder, faults, seed, minutes=float("inf")):
     """Returns how many faults of each kind struck. The plan has more work than the faults leave time for."""
     generator, struck, due = random.Random(seed), Counter(), []
     project = Project(folder)
@@ -87,7 +87,8 @@ def run_with_faults(folder, faults, seed):
                     cluster.start_node(name)
                 time.sleep(0.05)
 
-        while struck.total() < faults:
+        end = time.monotonic() + 60 * minutes
+        while struck.total() < faults and time.monotonic() < end:
             before = len(project.journal()), trial.checkpoint()
             wait(lambda before=before: (len(project.journal()), trial.checkpoint()) != before)
             assert running.process.poll() != 0, f"the plan ended after only {struck.total()} faults"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from models.translation import END, MEM, PAD, START
 from models.translation.decoding import DecoderState
@@ -302,3 +303,25 @@ def test_memory_of_size_0_is_torchs_own_transformer():
     rule, encoded = MemoryRule(0), model.encode(batch(SOURCES))
     loss, _ = reference_loss(model, rule, encoded, *roll_out(model, rule, encoded, batch(REFERENCES), SEEDS))
     torch.testing.assert_close(loss, expected)
+
+
+class Waits(TorchDispatchMode):
+    """Counts the operations for whose result the host would wait on a GPU."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, arguments, named=None):
+        name = operation.__name__.partition(".")[0]
+        indices = arguments[1] if name in ("index", "index_put_") else []
+        by_mask = any(index is not None and index.dtype == torch.bool for index in indices)
+        self.count += by_mask or name in ("item", "is_nonzero", "_local_scalar_dense", "nonzero")
+        return operation(*arguments, **named or {})
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_plain_search_waits_for_the_device_once_a_step(beam):
+    model, source = network(), batch(SOURCES)
+    model.output.bias.data[END] = -1e9
+    with Waits() as waits:
+        outputs = translate(model, MemoryRule(), source, SEEDS, Search(beam))
+    assert max(len(each.tokens) for each in outputs) == 30 and 30 <= waits.count <= 33

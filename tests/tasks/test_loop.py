@@ -62,6 +62,16 @@ def test_bfloat16_learns_as_float32_does(trainings, kind):
     assert losses[0] == pytest.approx(losses[1], rel=0.05) and losses[0] != losses[1]
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("kind", [*KINDS, "vectors"])
+def test_compiling_changes_nothing_but_rounding(trainings, kind, tmp_path):
+    compiled = run_task(trainings.task(kind, dropout=0, compile=True), tmp_path)
+    ours, plain = (
+        each.table("history")["valid_loss"].to_pylist() for each in (compiled, trainings.run(kind, dropout=0))
+    )
+    assert ours == pytest.approx(plain, rel=1e-3)
+
+
 def test_early_stopping_keeps_the_best_and_the_last_weights(trainings):
     result = trainings.run("gpt2", epochs=50, learning_rate=0.1, validate_every=4, patience=2, keep={"steps": [0, 2]})
     history = result.table("history").to_pydict()
