@@ -26,7 +26,9 @@ def _rival(name: str, folder: str, device: str, threads: int) -> Any:
     torch.set_num_threads(threads)
     if name == "lm-eval":
         return HFLM(folder, device=device, dtype="float32")
-    return (MaskedLMScorer if name == "minicons, masked" else IncrementalLMScorer)(folder, device)
+    scorer = (MaskedLMScorer if name == "minicons, masked" else IncrementalLMScorer)(folder, device)
+    scorer.tokenizer.batch_encode_plus = scorer.tokenizer.__call__  # Its name before version 5 of `transformers`.
+    return scorer
 
 
 def with_rival(setting: tuple[str, str, str, int], texts: Sequence[str], batch: int) -> list[float]:

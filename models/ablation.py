@@ -44,6 +44,11 @@ def blocks_of(model: PreTrainedModel) -> list[nn.Module]:
     return list(next(each for each in model.modules() if isinstance(each, nn.ModuleList) and len(each) == count))
 
 
+def input_projections(block: nn.Module) -> list[nn.Module]:
+    """The layers of one block that make its queries, keys and values."""
+    return [each for name, each in block.named_modules() if name.rpartition(".")[2] in (*_INPUTS, "k_proj", "v_proj")]
+
+
 def output_projections(model: PreTrainedModel) -> list[nn.Module]:
     """For each layer, the one whose input is the heads' outputs side by side."""
     names = [

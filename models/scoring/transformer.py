@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
-from models.ablation import blocks_of
+from models.ablation import blocks_of, input_projections
 from models.scoring.prefix_tree import Query, Tree, merge, packs, shared_length
 from models.scoring.scorers import Bits, by_length, in_packs, padded, read_out
 
@@ -132,20 +132,26 @@ class TransformerScorer:
     def sweep(self, queries: Sequence[Query], changes: Sequence[tuple[int, Change]]) -> list[Bits]:
         """For each query (tokens, 1 + changes): its bits as the model is, and under each change to a numbered layer.
 
-        The layers below that one are not computed again.
+        The layers below that one are not computed again, nor are its own queries, keys and values.
         """
         (groups, score), blocks = self._way_for(queries), blocks_of(self.model)
+        projections = [input_projections(block) for block in blocks]
 
         def score_all(pack: list[Query]) -> Tensor:
-            outputs: list[Any] = []
+            outputs: dict[nn.Module, Any] = {}
+
+            def keep(module: nn.Module, _: Any, output: Any) -> None:
+                outputs[module] = _replay(output, copy=module not in blocks)
+
             with ExitStack() as hooks:
-                for block in blocks:
-                    hooks.enter_context(block.register_forward_hook(lambda *call: outputs.append(call[2])))
+                for module in chain(blocks, *projections):
+                    hooks.enter_context(module.register_forward_hook(keep))
                 columns = [score(pack)]
             for layer, change in changes:
                 with ExitStack() as replayed, change():
-                    for block, output in zip(blocks[:layer], outputs, strict=False):
-                        replayed.enter_context(patch.object(block, "forward", lambda *_, saved=output, **__: saved))
+                    for module in blocks[:layer] + projections[layer]:
+                        replay = partial(_replay, outputs[module], copy=module not in blocks)
+                        replayed.enter_context(patch.object(module, "forward", replay))
                     columns.append(score(pack))
             return torch.stack(columns, 1)
 
@@ -225,6 +231,11 @@ class TransformerScorer:
         if len(logits) != len(rows):  # The model used the layer's weights without calling it.
             logits = logits[rows]
         return read_out(logits, row_of, targets, marks)
+
+
+def _replay(output: Any, *_: Any, copy: bool, **__: Any) -> Any:
+    """Some architectures rotate or clip their queries in place."""
+    return output.clone() if copy else output
 
 
 @contextmanager
