@@ -1,18 +1,40 @@
 """Cross-entropy through a large output layer, a few rows at a time, so that the logits never exist all at once."""
 
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 LOGITS_AT_ONCE = {"cpu": 4 << 20, "cuda": 256 << 20}
 FEWEST_ROWS = 256
 """With fewer, reading the weights costs more than multiplying by them."""
+TOKENS_AT_ONCE = 2048
+"""Of the vocabulary, on a CPU."""
 
 
 def _rows_at_once(weight: Tensor) -> int:
     return max(FEWEST_ROWS, LOGITS_AT_ONCE.get(weight.device.type, LOGITS_AT_ONCE["cuda"]) // len(weight))
+
+
+def logits_of(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear layer, without gradients. On some CPUs, one product as wide as a vocabulary runs at half the rate."""
+    if hidden.device.type != "cpu" or len(weight) <= TOKENS_AT_ONCE:
+        return linear(hidden, weight, bias)
+    logits = hidden.new_empty(*hidden.shape[:-1], len(weight))
+    for part in (slice(start, start + TOKENS_AT_ONCE) for start in range(0, len(weight), TOKENS_AT_ONCE)):
+        logits[..., part] = linear(hidden, weight[part], None if bias is None else bias[part])
+    return logits
+
+
+def in_pieces(layer: nn.Module | None) -> AbstractContextManager[object]:
+    """During the block, a model's output layer is `logits_of`, if it is a plain one on a CPU."""
+    if type(layer) is not nn.Linear or layer.weight.device.type != "cpu":
+        return nullcontext()
+    return patch.object(layer, "forward", partial(logits_of, weight=layer.weight, bias=layer.bias))
 
 
 def log_partition(logits: Tensor) -> Tensor:
@@ -46,7 +68,7 @@ def token_nats(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Ten
     """(rows, width) to each target's surprisal (rows,), in float64."""
     results, step = [], _rows_at_once(weight)
     for rows, wanted in zip(hidden.split(step), targets.split(step), strict=True):
-        logits = linear(rows, weight, bias)
+        logits = logits_of(rows, weight, bias)
         chosen = logits.gather(1, wanted[:, None])[:, 0].double()
         results.append(log_partition(logits) - chosen)
     return torch.cat(results)

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from models.output_layer import in_pieces
 from models.scoring.prefix_tree import Query
 from models.scoring.scorers import Bits, in_packs, read_out
 
-PACK_TOKENS = {"cpu": 1024, "cuda": 32768}
+PACK_TOKENS = {"cpu": 2048, "cuda": 32768}
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class MaskedScorer:
         def narrow(_: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             return tuple(each[rows, at][:, None] for each in arguments)
 
-        with ExitStack() as hooks:
+        with in_pieces(self._model.get_output_embeddings()), ExitStack() as hooks:
             for module in self._joins or filter(None, [self._model.get_output_embeddings()]):
                 hooks.enter_context(module.register_forward_pre_hook(narrow))
             logits: Tensor = self._model(input_ids=tokens).logits

@@ -16,6 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
 from models.ablation import blocks_of, input_projections
+from models.output_layer import in_pieces
 from models.scoring.prefix_tree import Query, Tree, merge, packs, shared_length
 from models.scoring.scorers import Bits, by_length, in_packs, padded, read_out
 
@@ -226,7 +227,7 @@ class TransformerScorer:
         def only_rows(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
             return arguments[0].flatten(0, 1)[rows.to(arguments[0].device)][None]
 
-        with self.model.get_output_embeddings().register_forward_pre_hook(only_rows):
+        with (layer := self.model.get_output_embeddings()).register_forward_pre_hook(only_rows), in_pieces(layer):
             logits = self.model(**inputs, use_cache=False).logits.flatten(0, 1)
         if len(logits) != len(rows):  # The model used the layer's weights without calling it.
             logits = logits[rows]

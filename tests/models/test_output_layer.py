@@ -95,3 +95,12 @@ def test_what_all_logits_share_costs_no_digits_in_bfloat16():
 def test_tokens_that_tie_for_the_top_count_together():
     top = describe_rows(torch.tensor([[2.0, 2, 1], [2, 1, 1]]).log(), torch.zeros(3, 0))[:, -1]
     assert (-top).exp().tolist() == pytest.approx([4 / 5, 2 / 4])
+
+
+@torch.no_grad()
+def test_a_wide_layer_in_pieces_equals_the_whole_and_is_left_as_it_was():
+    layer, hidden = torch.nn.Linear(8, 2 * output_layer.TOKENS_AT_ONCE + 3).double(), torch.randn(2, 5, 8).double()
+    with output_layer.in_pieces(layer):
+        found = layer(hidden)
+    assert "forward" not in vars(layer)
+    torch.testing.assert_close(found, layer(hidden))
