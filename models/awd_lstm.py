@@ -99,6 +99,9 @@ class AwdLstm(nn.Module):
         for span, (start, end) in enumerate(pairwise(self._bounds[1:])):
             self.span_bias[span] = shares[start:end].sum().log()
 
+    def compile(self, *_: object, **__: object) -> None:
+        """Not this model: the compiler would take many minutes to unroll a recurrence that is one kernel already."""
+
     def fresh_state(self, streams: int) -> State:
         return [
             (self.bias.new_zeros(1, streams, width), self.bias.new_zeros(1, streams, width)) for width in self.widths
