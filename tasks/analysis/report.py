@@ -218,7 +218,7 @@ class BaseReport(Task):
         kinds = " or ".join(filter(None, levels(summary, "interval")))
         parts = [
             f"Brackets are 95% intervals {kinds}." * bool(kinds),
-            "Where there is none, the data are too few for one, or all alike." * (None in levels(summary, "interval")),
+            "Where no interval is given, the data are too few, or all alike." * (None in levels(summary, "interval")),
             f"Each figure is the mean over {' and '.join(self.over)}."
             * any(row.get("replicates", 0) > 1 for row in summary),
             "Published figures are in parentheses." * bool(self.published),
