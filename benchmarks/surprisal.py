@@ -94,6 +94,7 @@ def main() -> None:
             f"{name} {len(texts) / times[name]:.1f}/s at batch {batch}; "
             f"ratio {times[name] / times['ours']:.2f}; largest difference {difference:.4f} bits"
         )
+    process.shutdown()
 
 
 if __name__ == "__main__":
