@@ -12,8 +12,8 @@ from torch.nn.functional import linear, pad
 LOGITS_AT_ONCE = {"cpu": 4 << 20, "cuda": 256 << 20}
 FEWEST_ROWS = 256
 """With fewer, reading the weights costs more than multiplying by them."""
-TOKENS_AT_ONCE = 2048
-"""Of the vocabulary, on a CPU."""
+VOCABULARY_AT_ONCE = 2048
+"""On a CPU."""
 
 
 def _rows_at_once(weight: Tensor) -> int:
@@ -22,10 +22,10 @@ def _rows_at_once(weight: Tensor) -> int:
 
 def logits_of(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A linear layer, without gradients. On some CPUs, one product as wide as a vocabulary runs at half the rate."""
-    if hidden.device.type != "cpu" or len(weight) <= TOKENS_AT_ONCE:
+    if hidden.device.type != "cpu" or len(weight) <= VOCABULARY_AT_ONCE:
         return linear(hidden, weight, bias)
     logits = hidden.new_empty(*hidden.shape[:-1], len(weight))
-    for part in (slice(start, start + TOKENS_AT_ONCE) for start in range(0, len(weight), TOKENS_AT_ONCE)):
+    for part in (slice(start, start + VOCABULARY_AT_ONCE) for start in range(0, len(weight), VOCABULARY_AT_ONCE)):
         logits[..., part] = linear(hidden, weight[part], None if bias is None else bias[part])
     return logits
 

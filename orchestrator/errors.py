@@ -1,6 +1,7 @@
 """The errors that are shown to a user as one sentence, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -43,3 +44,8 @@ def suggest(word: object, choices: Iterable[object]) -> str:
     if not names:
         return "there are none."
     return f"choose from {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+
+
+def without_password(text: str) -> str:
+    """Its addresses, as they may be shown."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

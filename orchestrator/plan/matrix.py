@@ -5,12 +5,11 @@ import itertools
 import json
 import math
 import random
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.errors import InputError, suggest, without_password
 from orchestrator.plan.syntax import PlanNode, scalar
 from orchestrator.tables import as_text
 from orchestrator.task.keys import digest
@@ -32,9 +31,6 @@ def _name_label(name: str) -> Any:
     """A name such as `12` sorts and plots as a number, provided that no spelling is lost."""
     value = scalar(name)
     return value if type(value) in (int, float) and as_text(value) == name else name
-
-
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
 @dataclass(frozen=True)
@@ -145,7 +141,7 @@ class Matrix:
     def labels(self, point: Point) -> dict[str, Any]:
         labels = {name: self.axes[name].labels[index] for name, index in point.items()}
         # They name folders, runs and rows, so an address is without its password.
-        return labels | {name: _LOGIN.sub("", each) for name, each in labels.items() if isinstance(each, str)}
+        return labels | {name: without_password(each) for name, each in labels.items() if isinstance(each, str)}
 
 
 def _allowed(point: Point, rules: Sequence[dict[str, set[int]]]) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 import signal
 import socket
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from orchestrator.errors import InputError, JobError
+from orchestrator.errors import InputError, JobError, without_password
 from orchestrator.storage import read_json, refresh, staged_file, write_json
 from orchestrator.task.keys import digest
 from orchestrator.workspace.jobs import Name, Record
@@ -45,10 +44,6 @@ class Receipt(Record):
     status: str
     workspace: Name | None = None
     """Where that was, since a training's run says where its weights are."""
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def trouble_with_store(error: Exception) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from orchestrator.errors import without_password
 from orchestrator.plan.reader import Plan
 from orchestrator.plan.study import Study
 from orchestrator.storage import read_json, write_json
@@ -31,7 +32,7 @@ def without_secrets(text: str, *, is_code: bool = False) -> str:
     for name, value in os.environ.items():
         if len(value) >= 8 and re.search(r"(?i)(token|secret|password|key|credentials?)(_|$)", name):
             text = text.replace(value, "[hidden]")
-    text = re.sub(r"(?<=://)[^/\s]*@", "", re.sub(r"\bhf_\w{20,}", "[hidden]", text))
+    text = without_password(re.sub(r"\bhf_\w{20,}", "[hidden]", text))
     value = r""""[^"\n]{8,}"|'[^'\n]{8,}'""" + ("" if is_code else r"""|[^\s,}\]$'"\[{][^\s,}'"]{7,}""")
     return re.sub(rf"""(?i)(\b{_SECRET_NAME}["']?(?:: str)? ?[:=] ?)({value})""", r'\1"[hidden]"', text)
 

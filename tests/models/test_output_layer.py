@@ -99,7 +99,7 @@ def test_tokens_that_tie_for_the_top_count_together():
 
 @torch.no_grad()
 def test_a_wide_layer_in_pieces_equals_the_whole_and_is_left_as_it_was():
-    layer, hidden = torch.nn.Linear(8, 2 * output_layer.TOKENS_AT_ONCE + 3).double(), torch.randn(2, 5, 8).double()
+    layer, hidden = torch.nn.Linear(8, 2 * output_layer.VOCABULARY_AT_ONCE + 3).double(), torch.randn(2, 5, 8).double()
     with output_layer.in_pieces(layer):
         found = layer(hidden)
     assert "forward" not in vars(layer)
