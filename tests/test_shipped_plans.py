@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from orchestrator.plan.expansion import expand
 from orchestrator.plan.reader import read_plan, shipped_plans
-from orchestrator.plan.study import expand
 from orchestrator.task.files import remembering
 
 JOBS = {

@@ -18,11 +18,18 @@ def silence_cluster_errors() -> None:
     worker.print_to_stdstream = lambda *_, **__: None
 
 
-def disable_api_server() -> None:
-    """It queries cloud metadata services even with usage statistics off, and no setting stops it."""
+def leave_out_services() -> None:
+    """Start a private instance without what serves a dashboard or an autoscaler.
+
+    The API server queries cloud metadata services even with usage statistics off, and no setting stops it. The others
+    slow the start, and the full agent waits for seconds if another instance has its fixed port.
+    """
+    from ray._private import utils
     from ray._private.node import Node
 
-    Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+    for name in ("start_api_server", "start_monitor", "start_log_monitor"):
+        setattr(Node, name, lambda *_, **__: None)
+    utils.get_dashboard_dependency_error = lambda: ImportError()  # The agent is then that of a minimal install.
 
 
 def detected_cpus() -> int:

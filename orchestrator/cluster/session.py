@@ -149,7 +149,7 @@ def embedded(others: Sequence[str] = ()) -> Iterator[None]:
     folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp" if others or len(tempfile.gettempdir()) >= 24 else None))
     before = set(psutil.Process().children(recursive=True))
     try:
-        internals.disable_api_server()
+        internals.leave_out_services()
         # Workers get the driver's folder first on their path, so it must not be one of the user's.
         with chdir(folder):
             _start(folder, slurm.address_towards(others[0]) if others else None)

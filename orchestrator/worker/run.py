@@ -2,6 +2,7 @@
 
 import errno
 import faulthandler
+import gc
 import os
 import pickle
 import platform
@@ -164,6 +165,7 @@ def perform(
         if problem := problem_with_node(work.environment):
             return Lost(problem.removesuffix("."), placement.node)
         _checked.add(work.environment.workspace_lock)
+    gc.set_threshold(700, 10, 100)  # Full collections would take a tenth of the time in which torch is imported.
     os.environ.update(work.environment.secrets, RAYON_NUM_THREADS=str(work.threads))
     if torch := sys.modules.get("torch"):  # The process has served another job.
         torch.set_num_threads(work.threads)

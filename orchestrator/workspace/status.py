@@ -11,8 +11,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
+from orchestrator.plan.expansion import Outcomes, expand
 from orchestrator.plan.reader import Plan, find_plan, read_plan
-from orchestrator.plan.study import Cell, Job, Outcomes, Study, expand
+from orchestrator.plan.study import Cell, Job, Study
 from orchestrator.storage import SHARED_BYTES, files_under, read_json
 from orchestrator.tables import as_text
 from orchestrator.task.base import BaseTask

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import NonNegativeInt, model_validator
 
 from orchestrator import Context, Gathered, Input, InputError, as_text, fingerprint, made_by, suggest
+from tasks.analysis.base import BaseReport, figure_text, p_text
 from tasks.analysis.charts import Chart
 from tasks.analysis.declarations import FigureChoice, Measure
 from tasks.analysis.page import Section
-from tasks.analysis.report import BaseReport, figure_text, p_text
 from tasks.analysis.rows import Row, describe, grouped, levels, require_levels, uniform, varying
 from tasks.fields import Level, Several, about
 from tasks.mt.evaluate import Evaluate

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from orchestrator import Context, FileOrFolder, Input, InputError, as_table
+from tasks.analysis.base import figure_text
 from tasks.analysis.declarations import Layout, Measure
-from tasks.analysis.report import figure_text
 from tasks.analysis.rows import MOST_METRICS, Row
 from tasks.data.downloads import Download
 from tasks.data.tables import RECORD_FORMATS, MissingColumns, TableRow, carried_columns, column_name, read_rows

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import Context, File, Input, InputError, as_table, suggest
+from tasks.analysis.base import figure_text, with_caption
 from tasks.analysis.charts import charts_of
 from tasks.analysis.declarations import FigureChoice, Layout, Measure
 from tasks.analysis.page import Section, write_page
-from tasks.analysis.report import figure_text, with_caption
 from tasks.analysis.rows import MOST_METRICS, Row, grouped, metric_name, uniform
 from tasks.data.tables import column_name
 from tasks.data.tokenizers import TokenizedText, Vocabulary

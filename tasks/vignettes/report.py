@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from orchestrator import Context, File, Gathered, Input, InputError, as_text, fingerprint, made_by, stack
+from tasks.analysis.base import BaseReport, figure_text, shared_levels, stacked_names, with_caption
 from tasks.analysis.charts import Chart, charts_of, selects
 from tasks.analysis.declarations import FigureChoice, Measure
 from tasks.analysis.page import Section
-from tasks.analysis.report import BaseReport, figure_text, shared_levels, stacked_names, with_caption
 from tasks.analysis.rows import (
     Row,
     coordinate_names,

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator import InputError
+from orchestrator.plan.expansion import expand
 from orchestrator.plan.reader import read_plan
-from orchestrator.plan.study import expand
 from orchestrator.task.keys import fingerprint
 from tests.project import TOY_TASKS
 from tests.toy_tasks import Numbers

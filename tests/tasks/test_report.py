@@ -13,11 +13,11 @@ import pytest
 from scipy import stats
 
 from orchestrator import Gathered, InputError, Task, run_task
+from tasks.analysis.base import figure_text
 from tasks.analysis.charts import Chart
 from tasks.analysis.declarations import FigureChoice
 from tasks.analysis.figures import Figures
 from tasks.analysis.report import Report as AnyReport
-from tasks.analysis.report import figure_text
 from tasks.analysis.vignette import MEASURES, compare, item_measures
 from tasks.lm.perplexity import Perplexity
 from tasks.vignettes.build import Build
