@@ -6,11 +6,11 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from orchestrator.tables import write_csv
@@ -36,7 +36,8 @@ class _Known:
     identity: str
     status: str
     described: bool
-    failed_before: bool = False
+    """Whether it has its params."""
+    tags: dict[str, str]
     incomplete: bool = False
     latest: dict[str, float] = field(default_factory=dict)
     """The value that the store shows for each metric."""
@@ -53,11 +54,14 @@ class Experiment:
         self._client = store.client()
         self._receipts = store.receipts(name)
         self._receipts.mkdir(parents=True, exist_ok=True)
-        self._lock = f"experiment-{self._receipts.name}"
         self._runs: dict[str, _Known] = {}
-        with store.turn(self._lock):
+        with self.turn():
             self.id = self._open(name)
             self._index()
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Calls to `publish` and `abandon` belong in one."""
+        return self._store.turn(f"experiment-{self._receipts.name}")
 
     def _open(self, name: str) -> str:
         found = self._client.get_experiment_by_name(name)
@@ -88,13 +92,9 @@ class Experiment:
                 self._client.delete_run(run.info.run_id)
                 continue
             self._runs[key] = _known(run)
-            self._end_if_abandoned(key)
+            self.abandon(key)
 
     def abandon(self, key: str) -> None:
-        with self._store.turn(self._lock):
-            self._end_if_abandoned(key)
-
-    def _end_if_abandoned(self, key: str) -> None:
         """End a job's run, as the job ended, if it shows as running while no launch has the job."""
         run, job = self._runs.get(key), self._workspace.job(key)
         if run and run.status == "RUNNING" and not job.is_running():
@@ -112,15 +112,14 @@ class Experiment:
     def publish(self, view: RunView) -> None:
         """Safe to repeat after any interruption: the run's status is written last, and then its receipt."""
         key = view.job.key
-        with self._store.turn(self._lock):
-            receipt = Receipt.read(self._receipts / key)
-            run = self._current(view, receipt)
-            is_behind = run.status != view.status or run.status == "RUNNING" or run.incomplete or not run.described
-            if is_behind or (receipt and view.has_moved(receipt)):
-                self._write(run, view)
-            written = Receipt(run=run.id, identity=run.identity, status=run.status, workspace=str(view.root))
-            if Receipt.read(self._receipts / key) != written:
-                written.write(self._receipts / key, durable=False)
+        receipt = Receipt.read(self._receipts / key)
+        run = self._current(view, receipt)
+        is_behind = run.status != view.status or run.status == "RUNNING" or run.incomplete or not run.described
+        if is_behind or (receipt and view.has_moved(receipt)):
+            self._write(run, view)
+        written = Receipt(run=run.id, identity=run.identity, status=run.status, workspace=str(view.root))
+        if Receipt.read(self._receipts / key) != written:
+            written.write(self._receipts / key, durable=False)
 
     def _current(self, view: RunView, receipt: Receipt | None) -> _Known:
         """The job's one live run, created if need be."""
@@ -139,9 +138,9 @@ class Experiment:
             self._client.delete_run(run.id)
             run = None
         if run is None:
-            tags = {KEY: key, IDENTITY: view.identity, WORKSPACE: self._owner}
+            tags = {KEY: key, IDENTITY: view.identity, WORKSPACE: self._owner} | self._tags(view)
             created = self._client.create_run(self.id, int(view.attempt.started * 1000), tags, view.name)
-            run = _Known(created.info.run_id, view.identity, "RUNNING", described=False)
+            run = _Known(created.info.run_id, view.identity, "RUNNING", described=False, tags=tags)
             Receipt(run=run.id, identity=run.identity, status=run.status).write(self._receipts / key, durable=False)
         self._runs[key] = run
         return run
@@ -149,21 +148,18 @@ class Experiment:
     def _write(self, run: _Known, view: RunView) -> None:
         from mlflow.entities import Param, RunTag
 
-        ended, launch = view.status != "RUNNING", launch_of(self._workspace, view.attempt.provenance)
+        ended, wanted = view.status != "RUNNING", self._tags(view)
         metrics, offset = self._new_metrics(run, view)
         params = [] if run.described else [Param(*pair) for pair in view.params().items()]
-        tags = (
-            [RunTag(*pair) for pair in view.tags(launch, self._address).items()] if ended or not run.described else []
-        )
+        tags = [RunTag(name, value) for name, value in wanted.items() if run.tags.get(name) != value]
         if metrics or params or tags:
             self._client.log_batch(run.id, metrics, params, tags)
-        run.described, run.offset = True, offset
-        if run.failed_before and view.status != "FAILED":
+        run.described, run.offset, run.tags = True, offset, run.tags | wanted
+        if view.status != "FAILED" and run.tags.pop(ERROR, None):
             self._client.delete_tag(run.id, ERROR)
-        run.failed_before = view.status == "FAILED"
         if ended:
             try:
-                self._log_files(run, view, launch)
+                self._log_files(run, view)
             except Exception:
                 self._end_incomplete(run, view.status)
                 raise
@@ -172,10 +168,13 @@ class Experiment:
             self._client.set_terminated(
                 run.id, view.status, int((view.result.finished if view.result else time.time()) * 1000)
             )
-            run.logged, run.offset, run.incomplete = None, 0, False
+            run.logged, run.offset, run.incomplete, run.tags = None, 0, False, _marks(run.tags)
         elif run.status != "RUNNING":
             self._client.update_run(run.id, status="RUNNING")
         run.status = view.status
+
+    def _tags(self, view: RunView) -> dict[str, str]:
+        return view.tags(launch_of(self._workspace, view.attempt.provenance), self._address)
 
     def _address(self, tag: str, value: str) -> str:
         """A search, which still finds a run that is written later, or anew."""
@@ -215,7 +214,7 @@ class Experiment:
                 metrics.append(Metric(key, value, int(when * 1000), step))
         return metrics, offset
 
-    def _log_files(self, run: _Known, view: RunView, launch: dict[str, Any]) -> None:
+    def _log_files(self, run: _Known, view: RunView) -> None:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             if view.folder.log.exists() and view.folder.log.stat().st_size:
@@ -227,7 +226,7 @@ class Experiment:
                 link.symlink_to(path)
                 if path.suffix == ".parquet":
                     _write_preview(path, link.with_suffix(".preview.csv"))
-            for name, content in view.notes(launch).items():
+            for name, content in view.notes(launch_of(self._workspace, view.attempt.provenance)).items():
                 if not (folder / name).exists():  # A task's own file of that name comes first.
                     (folder / name).parent.mkdir(exist_ok=True)
                     (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
@@ -236,9 +235,16 @@ class Experiment:
 
 
 def _known(run: "Run") -> _Known:
-    tags = run.data.tags
-    marks = ("task" in tags, ERROR in tags, INCOMPLETE in tags)
-    return _Known(run.info.run_id, tags[IDENTITY], run.info.status, *marks, latest=dict(run.data.metrics))
+    tags, info = run.data.tags, run.info
+    described = "task" in tags and bool(run.data.params)
+    return _Known(
+        info.run_id, tags[IDENTITY], info.status, described, _marks(tags), INCOMPLETE in tags, dict(run.data.metrics)
+    )
+
+
+def _marks(tags: dict[str, str]) -> dict[str, str]:
+    """Those that must be remembered of every run. All tags of a large study would fill the driver's memory."""
+    return {ERROR: tags[ERROR]} if ERROR in tags else {}
 
 
 def _as_stored(value: float) -> str:

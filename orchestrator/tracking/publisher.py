@@ -13,6 +13,7 @@ from orchestrator.workspace.status import JobStatus, status_of
 
 LIVE_SECONDS = 3.0
 RETRY_SECONDS = 10.0
+TURN_SECONDS = 0.5
 
 
 def unpublished(study: Study, statuses: dict[str, JobStatus], store: Store) -> list[Job]:
@@ -88,9 +89,8 @@ class Publisher:
         while True:
             try:
                 self._experiment = self._experiment or Experiment(self._store, self._study.plan.name)
-                if (job := self._next()) is None:
+                if not (self._due and self._take_turn(self._experiment)):
                     break
-                self._publish(self._experiment, job)
             except Exception as error:  # Whatever is wrong with the store, the work goes on.
                 problem = trouble_with_store(error)
                 failed, self._experiment = self._busy, None  # What it knew of the store may no longer hold.
@@ -103,6 +103,17 @@ class Publisher:
                 self.update(self._live.difference(refused))
         self.problem = problem
         self.update(refused)
+
+    def _take_turn(self, experiment: Experiment) -> bool:
+        """Write several runs over one connection. False once none is due."""
+        with experiment.turn():
+            ends = time.monotonic() + TURN_SECONDS
+            while job := self._next():
+                self._publish(experiment, job)
+                if time.monotonic() > ends:
+                    self._busy = None
+                    return True
+        return False
 
     def _next(self) -> Job | None:
         with self._changed:

@@ -19,6 +19,9 @@ from orchestrator.cluster.submission import MOST_BYTES
     [
         "ray._private.worker:print_to_stdstream",
         "ray._private.node:Node.start_api_server",
+        "ray._private.node:Node.start_monitor",
+        "ray._private.node:Node.start_log_monitor",
+        "ray._private.utils:get_dashboard_dependency_error",
         "ray._private.ray_constants:ENABLE_RAY_CLUSTER",
         "ray._private.state:state._connect_and_get_accessor",
         "ray._raylet:GlobalStateAccessor.get_placement_group_table",

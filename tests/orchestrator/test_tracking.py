@@ -54,6 +54,16 @@ def test_a_finished_job_is_finished_even_if_its_files_cannot_be_uploaded(project
     assert run.info.status == "FINISHED" and "orchestrator.incomplete" not in run.data.tags
 
 
+def test_a_run_that_was_only_created_gets_its_params_later(project, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr("mlflow.MlflowClient.log_batch", lambda *_: 1 / 0)
+        assert "Unpublished: 1 job" in project.run(mlflow=True)
+    assert not project.runs()["sum"].data.params
+    project.run(mlflow=True)
+    run = project.runs()["sum"]
+    assert run.info.status == "FINISHED" and run.data.params["source"].startswith("ten.txt")
+
+
 def test_a_damaged_store_is_written_anew(project):
     project.run(mlflow=True)
     database = project.workspace / "mlflow/mlflow.db"

@@ -70,7 +70,7 @@ def run_watched(project, *arguments):
     output = running.finish()
     assert listening and all(map(_is_loopback, listening | peers)), listening | peers
     assert any("raylet" in command for command in commands)
-    assert not [command for command in commands if "dashboard.py" in command]
+    assert not [command for command in commands if "dashboard.py" in command or "monitor.py" in command]
     assert not log.exists(), log.read_text()
     assert {path.name for path in home.iterdir()} <= {".cache", ".config"}
     return output
