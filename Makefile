@@ -19,7 +19,7 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# Killed workers, nodes and drivers, the autoscaler, and many more random histories.
+# Killed workers, nodes and drivers, the autoscaler, many more random histories, and the docs' plans in miniature.
 test-long: install
 	$(BIN)/pytest -m long
 

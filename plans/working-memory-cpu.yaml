@@ -13,6 +13,7 @@ matrix:
   row:
     baseline: null
     pretrained-0.9: {size: 10, top_p: 0.9}
+  seed: [1] # Two hours each.
   test: {as-trained: null, hidden: hidden, swapped: swapped, "off": "off"}
 exclude:
   - {row: baseline, test: [hidden, swapped, "off"]}
@@ -23,7 +24,8 @@ steps:
     params: {source: ted, pair: pt-en, path: $ted, max_pairs: $max_pairs}
   plain:
     task: mt.train
-    params: {corpus: $corpus, epochs: $pretraining, seed: 1, schedule: {warmup: 4000}}
+    params: {corpus: $corpus, epochs: $pretraining, seed: $seed, schedule: {warmup: 4000}}
+    resources: {cpus: 1}
   train:
     task: mt.train
     params: {continue_from: $plain, memory: $row, epochs: $epochs}
@@ -37,6 +39,7 @@ steps:
     gather: all
     params:
       evaluations: $evaluate
+      over: seed
       baseline: {row: baseline, test: as-trained}
       title: Working memory on TED Portuguese-English
       note: >-

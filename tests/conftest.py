@@ -7,6 +7,7 @@ import pytest
 
 from tests.project import Project
 
+pytest_plugins = ["tests.miniature"]
 SHARED = Path(__file__).parents[2] / "shared"
 
 # Tests must not reach a cluster, a server or a workspace that the developer's shell points at.

@@ -1,4 +1,4 @@
-"""Every plan in the docs is expanded and checked against the schema, and every command is parsed."""
+"""The docs' plans and commands are checked as they stand, and run at a small size."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import pytest
 from typer.main import get_command
 
 from orchestrator.cli.app import app
-from orchestrator.plan.reader import SHIPPED
+from orchestrator.plan.reader import SHIPPED, find_plan
 from orchestrator.plan.syntax import Place, parse
 from tests.test_shipped_plans import study_of
 
@@ -23,22 +23,47 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def commands(page):
+    lines = (line for text in blocks(page, "sh") for line in re.findall(r"(?m)(?:^|\| )orchestrator (.*)", text))
+    return [shlex.split(line, comments=True) for line in lines]
+
+
 def problems(text):
     return [error.message for error in SCHEMA.iter_errors(parse(text, lambda line: Place(str(line), ROOT)).plain())]
 
 
-@pytest.mark.parametrize(
-    ("page", "text"), [pytest.param(page, text, id=page.name) for page in PAGES for text in blocks(page, "yaml")]
-)
-def test_plans_in_the_docs(page, text, project):
-    for name in re.findall(r"(?:train|valid)\.(?:pt|en)", text):
-        project.write(name, "a sentence")
-    project.write("items.csv", "item,condition,sentence,critical\n1,ambiguous,a b,1\n1,plain,c b,1")
-    if "my_tasks.py" in text:
-        project.write("my_tasks.py", blocks(page, "python")[0])
+PLANS = [pytest.param(page, text, id=page.name) for page in PAGES for text in blocks(page, "yaml")]
+
+
+@pytest.mark.parametrize(("page", "text"), PLANS)
+def test_plans_in_the_docs(page, text, project, miniature):
+    project.write("my_tasks.py", blocks(ROOT / "docs/extending.md", "python")[0])
     assert problems(text) == []
     for job in study_of(project.write("plan.yaml", text)).jobs.values():
         job.task.check()
+
+
+def test_the_readmes_study_runs(project, miniature):
+    miniature(blocks(PAGES[0], "yaml")[0], "sizes.yaml")
+    first, again, status, _ = (project.call(*command) for command in commands(PAGES[0]) if command != ["ui"])
+    assert "Finished" in first and "Nothing to do" in again and "pending" in status
+    assert "repeat_surprisal" in (project.folder / "items.csv").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("page", "text"), PLANS[1:])
+def test_plans_in_the_docs_run(page, text, project, miniature):
+    project.write("my_tasks.py", blocks(ROOT / "docs/extending.md", "python")[0])
+    miniature(text, "plan.yaml")
+    project.run()
+    assert set(project.states()) == {"done"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", commands(ROOT / "docs/results.md"), ids=lambda command: command[1])
+def test_the_commands_of_the_results_run(command, project, miniature):
+    miniature((ROOT / command[1] if "/" in command[1] else find_plan(command[1])).read_text(), "plan.yaml")
+    assert "Finished" in project.run(*(each.replace(", meteor", "") for each in command[2:]))
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.name)
@@ -52,17 +77,9 @@ def test_the_schema_notices_mistakes(params):
     assert problems(f"steps: {{lm: {{task: lm.train, params: {params}}}}}")
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        line
-        for page in PAGES
-        for text in blocks(page, "sh")
-        for line in re.findall(r"(?:^|\| )orchestrator (.*)", text, re.MULTILINE)
-    ],
-)
-def test_commands_in_the_docs(line):
-    name, *arguments = shlex.split(line, comments=True)
+@pytest.mark.parametrize("command", [command for page in PAGES for command in commands(page)], ids=" ".join)
+def test_commands_in_the_docs(command):
+    name, *arguments = command
     assert get_command(app).commands[name].make_context(name, arguments).params
 
 

@@ -1,11 +1,12 @@
 """The shipped plans expand to the studies that they describe."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from orchestrator.plan.expansion import expand
-from orchestrator.plan.reader import read_plan, shipped_plans
+from orchestrator.plan.reader import find_plan, read_plan, shipped_plans
 from orchestrator.task.files import remembering
 
 JOBS = {
@@ -28,6 +29,7 @@ JOBS = {
     "own-nouns": {"vignettes.score": 2},
     "own-pairs": {"mt.train": 2},
     "own-text": {"lm.train": 4, "select": 1},
+    "translation": {"mt.train": 1},
     "verbatim-gpt2": {"vignettes.score": 2 + 2 * 5},
     "verbatim-pythia": {"vignettes.score": 7 * 17},
     "verbatim-wikitext103": {"lm.train": 5, "vignettes.score": 6, "lm.perplexity": 6},
@@ -61,3 +63,10 @@ def test_jobs(name, project):
     assert name in project.call("init")
     study = study_of(project.folder / f"{name}.yaml")
     assert JOBS[name].items() <= Counter(job.task.__task__.name for job in study.jobs.values()).items()
+
+
+def test_the_comparison_of_recipes_shares_its_trainings_with_the_plans():
+    gain = study_of(Path(__file__).parents[1] / "examples/translation-gain.yaml")
+    memory = expand(read_plan(find_plan("working-memory-cpu"), ["seed=[2]"], ["row=baseline"]))
+    assert gain.keys_of(["translator"]) == study_of(find_plan("translation")).keys_of(["translator"])
+    assert gain.keys_of(["paper"]) == memory.keys_of(["train"])

@@ -97,7 +97,8 @@ class DecoderState:
         given_memory: Sequence[Sequence[int]] | None = None,
     ) -> None:
         """`most_targets` counts the start token. The last two arguments are the test-time controls."""
-        self._network, self._rule, self._seeds = network, rule, seeds
+        self._network, self._rule = network, rule
+        self._seeds = torch.from_numpy(seeds.astype("int64")).to(network.device)
         self._hide_memory = hide_memory
         rows, device, room = len(seeds), network.device, most_targets + rule.size
         self.tokens = torch.zeros(rows, room, dtype=torch.long, device=device)
@@ -150,9 +151,7 @@ class DecoderState:
         if self._given is not None:
             return self._given[rows, self.written[rows]]
         logits = self._network.output(self.hidden[rows]) if self._rule.needs_logits else None
-        return self._rule.choose(
-            logits, self.memory[rows], self._seeds[rows.cpu().numpy()], self._network.config.target_vocabulary
-        )
+        return self._rule.choose(logits, self.memory[rows], self._seeds[rows], self._network.config.target_vocabulary)
 
     def record(self, rows: Tensor, tokens: Tensor, flags: Tensor) -> None:
         """Add a token to each of these rows without running the network, which `read` then does."""

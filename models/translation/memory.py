@@ -1,7 +1,7 @@
 """When the decoder writes to its memory, and what."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -51,13 +51,13 @@ class MemoryRule:
     def needs_logits(self) -> bool:
         return self.content in ("nucleus", "different")
 
-    def choose(self, logits: Tensor | None, memory: Tensor, seeds: Seeds, vocabulary: int) -> Tensor:
+    def choose(self, logits: Tensor | None, memory: Tensor, seeds: Tensor, vocabulary: int) -> Tensor:
         """The next memory token of each row. `memory` (rows, size) holds the earlier ones, padded with 0."""
-        slots = memory.count_nonzero(1).cpu().numpy()
+        slots = memory.count_nonzero(1)
         if self.content == "constant":
             return torch.full_like(memory[:, 0], MEM)
         if logits is None:
-            return (FIRST_WORD + torch.from_numpy(uniform(seeds, slots, 0)) * (vocabulary - FIRST_WORD)).to(memory)
+            return (FIRST_WORD + uniform(seeds, slots, 0) * (vocabulary - FIRST_WORD)).to(memory)
         logits[:, :FIRST_WORD] = -torch.inf
         if self.content == "different":
             return logits.scatter_(1, memory, -torch.inf)[:, FIRST_WORD:].argmax(1) + FIRST_WORD
@@ -66,32 +66,37 @@ class MemoryRule:
         )
 
 
-def uniform(seeds: Seeds, slots: NDArray[np.int64], attempt: int) -> NDArray[np.float64]:
-    """Numbers in [0, 1) that depend on a sentence's seed and the slot alone, never on the batch (SplitMix64)."""
-    mixed: Any = seeds + (slots.astype(np.uint64) * np.uint64(1 << 20) + np.uint64(attempt + 1)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11), dtype=np.float64) / float(1 << 53)
+def uniform(seeds: Tensor, slots: Tensor, attempt: int) -> Tensor:
+    """Numbers in [0, 1) that depend on a sentence's seed and the slot alone, never on the batch or the device.
+
+    This is SplitMix64, with signed integers standing for the same bits.
+    """
+
+    def shifted(values: Tensor, bits: int) -> Tensor:
+        return (values >> bits) & ((1 << 64 - bits) - 1)
+
+    mixed = seeds + ((slots << 20) + attempt + 1) * (0x9E3779B97F4A7C15 - (1 << 64))
+    for bits, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ shifted(mixed, bits)) * (factor - (1 << 64))
+    return shifted(mixed ^ shifted(mixed, 31), 11).double() / (1 << 53)
 
 
-def sample_nucleus(shares: Tensor, top_p: float, seeds: Seeds, slots: NDArray[np.int64]) -> Tensor:
+def sample_nucleus(shares: Tensor, top_p: float, seeds: Tensor, slots: Tensor) -> Tensor:
     """Draw from the likeliest tokens that together reach `top_p`, the one that crosses it included.
 
     Sorting the vocabulary would cost more than the decoder's step. So draw from all tokens, and accept the draw if the
     likelier ones hold less than `top_p`. If not, the nucleus lies among those likelier ones: draw again from them.
     """
     chosen = torch.empty(len(shares), dtype=torch.long, device=shares.device)
-    rows, attempt = np.arange(len(shares)), 0
+    rows, attempt = torch.arange(len(shares), device=shares.device), 0
     if spare := -shares.shape[1] % _GROUP:
         shares = torch.nn.functional.pad(shares, (0, spare))
     while len(rows):
-        drawn = _quantile(shares, torch.from_numpy(1 - uniform(seeds[rows], slots[rows], attempt)).to(shares)[:, None])
+        drawn = _quantile(shares, (1 - uniform(seeds[rows], slots[rows], attempt)).to(shares)[:, None])
         chosen[rows] = drawn[:, 0]
         shares = torch.gt(shares, shares.gather(1, drawn), out=torch.empty_like(shares)).mul_(shares)
-        again = shares.sum(1) >= top_p
-        rows, shares, attempt = rows[again.cpu().numpy()], shares[again], attempt + 1
+        again = (shares.sum(1) >= top_p).nonzero()[:, 0]
+        rows, shares, attempt = rows[again], shares[again], attempt + 1
     return chosen
 
 
@@ -104,6 +109,6 @@ def _quantile(shares: Tensor, point: Tensor) -> Tensor:
     running = torch.nn.functional.pad(groups.sum(2).cumsum(1), (1, 0))
     point = point * running[:, -1:]
     group = torch.searchsorted(running, point) - 1
-    within = groups[torch.arange(len(groups)), group[:, 0]].cumsum(1)
+    within = groups[torch.arange(len(groups), device=group.device), group[:, 0]].cumsum(1)
     rest = torch.minimum(point - running.gather(1, group), within[:, -1:])  # The two sums may round differently.
     return group * _GROUP + torch.searchsorted(within, rest)

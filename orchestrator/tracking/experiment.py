@@ -155,7 +155,7 @@ class Experiment:
         if metrics or params or tags:
             self._client.log_batch(run.id, metrics, params, tags)
         run.described, run.offset, run.tags = True, offset, run.tags | wanted
-        if view.status != "FAILED" and run.tags.pop(ERROR, None):
+        if view.status != "FAILED" and run.tags.pop(ERROR, ""):
             self._client.delete_tag(run.id, ERROR)
         if ended:
             try:

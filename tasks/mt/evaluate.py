@@ -68,6 +68,8 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
     """bleu, chrf, bleu_subword (for comparison with the paper) and meteor (needs WordNet)."""
     tokenize: Tokenization = "auto"
     """sacreBLEU's tokenizer for `bleu`. By default 13a; zh for Chinese; char for other scripts without spaces."""
+    subwords: Literal["model", "corpus"] = "model"
+    """Whose tokenizer `bleu_subword` counts in. With one corpus's, models of different vocabularies compare."""
     max_length: Annotated[int, Field(ge=3, le=LONGEST_SENTENCE)] = LONGEST_SENTENCE
     """Score only the pairs with at most so many tokens on a side. The paper has 40."""
     ablation: Literal["hidden", "swapped", "off"] | None = None
@@ -128,6 +130,7 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         return (
             ["length_penalty"] * (self.beam == 1)
             + ["seed"] * (not samples)
+            + ["subwords"] * ("bleu_subword" not in self.metrics)
             + ["tokenize"] * ("bleu" not in self.metrics)
         )
 
@@ -208,6 +211,8 @@ class Evaluate(ShardedTask, name="mt.evaluate", version=1, tables=["summary", "t
         tokenize = tokenization_for(table["reference"].to_pylist()) if self.tokenize == "auto" else self.tokenize
         metrics = {name: CorpusMetric(name, tokenize) for name in self.metrics}
         snapshots, summary, statistics, translations = self.snapshots(), [], [], []
+        if self.subwords == "corpus":
+            table = _cut_anew(table, Subwords.load(self.corpus.folder / "tokens"))
         for number, snapshot in enumerate(snapshots):
             part = table.slice(number * (count := table.num_rows // len(snapshots)), count)
             rows = part.to_pylist()
@@ -245,6 +250,13 @@ def _pairs(corpus: Path, split: str, max_length: int) -> pa.Table:
     if not rows:
         raise InputError(f"no {split} pair is within {max_length} tokens; raise `max_length`.")
     return pa.table({side: [row[side] for row in rows] for side in ("source", "target")})
+
+
+def _cut_anew(table: pa.Table, subwords: Subwords) -> pa.Table:
+    for text, name in {"hypothesis": "target_ids", "reference": "reference_ids"}.items():
+        ids = [each[1:-1] for each in encode(subwords.target, table[text].to_pylist())]
+        table = table.drop_columns(name).append_column(name, [ids])
+    return table
 
 
 def _sentences(rows: list[Row], metric: str) -> tuple[list[str], list[str]]:

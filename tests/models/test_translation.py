@@ -82,7 +82,13 @@ def with_writes(model, rule, source, seed, tokens, flags):
         if wants and len(memory) < rule.size:
             logits = model.output(hidden) if rule.needs_logits else None
             stored = torch.tensor([memory + [0] * (rule.size - len(memory))])
-            tokens, flags = [*tokens, rule.choose(logits, stored, np.array([seed]), VOCABULARY).item()], [*flags, True]
+            tokens, flags = (
+                [
+                    *tokens,
+                    rule.choose(logits, stored, torch.from_numpy(np.array([seed]).astype("int64")), VOCABULARY).item(),
+                ],
+                [*flags, True],
+            )
         elif START not in tokens:
             tokens, flags = [*tokens, START], [*flags, False]
         else:
@@ -218,9 +224,7 @@ def test_with_memory_hidden_its_content_cannot_matter():
 @pytest.mark.parametrize(("top_p", "kept"), [(0.01, [3]), (0.75, [3, 0, 4]), (1.0, range(5))])
 def test_nucleus_sampling_keeps_the_token_that_crosses_p(top_p, kept):
     shares, count = torch.tensor([0.3, 0.04, 0.06, 0.4, 0.2], dtype=torch.float64), 40_000
-    drawn = sample_nucleus(
-        shares.expand(count, 5), top_p, np.arange(count, dtype=np.uint64), np.zeros(count, dtype=np.int64)
-    )
+    drawn = sample_nucleus(shares.expand(count, 5), top_p, torch.arange(count), torch.zeros(count, dtype=torch.long))
     expected = torch.zeros(5, dtype=torch.float64).index_copy(0, torch.tensor(kept), shares[list(kept)])
     assert set(drawn.tolist()) == set(kept)
     torch.testing.assert_close(
@@ -228,12 +232,18 @@ def test_nucleus_sampling_keeps_the_token_that_crosses_p(top_p, kept):
     )
 
 
+def test_random_numbers_are_splitmix64s():
+    published = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]  # Its first outputs from seed 0.
+    drawn = [uniform(torch.tensor([0]), torch.tensor([0]), attempt).item() for attempt in range(3)]
+    assert drawn == [(each >> 11) / 2**53 for each in published]
+
+
 def test_a_draw_from_many_tokens_is_the_one_that_a_running_sum_gives():
     torch.manual_seed(0)
     shares = (torch.randn(500, 300, dtype=torch.float64) * 4).softmax(1) * (torch.rand(500, 300) > 0.5)
     shares[:, 64:128] = 0
-    seeds, slots = np.arange(500, dtype=np.uint64), np.zeros(500, dtype=np.int64)
-    running, points = shares.cumsum(1), torch.from_numpy(1 - uniform(seeds, slots, 0))[:, None]
+    seeds, slots = torch.arange(500), torch.zeros(500, dtype=torch.long)
+    running, points = shares.cumsum(1), (1 - uniform(seeds, slots, 0))[:, None]
     expected = torch.searchsorted(running, points * running[:, -1:])[:, 0]
     assert torch.equal(sample_nucleus(shares, 1.0, seeds, slots), expected)
 
@@ -325,3 +335,11 @@ def test_plain_search_waits_for_the_device_once_a_step(beam):
     with Waits() as waits:
         outputs = translate(model, MemoryRule(), source, SEEDS, Search(beam))
     assert max(len(each.tokens) for each in outputs) == 30 and 30 <= waits.count <= 33
+
+
+def test_a_rollout_waits_to_learn_who_writes_whether_a_draw_holds_and_who_goes_on():
+    model, rule = network(), MemoryRule(size=3, top_p=1.0, schedule=(0, 0))
+    source = model.encode(batch(SOURCES))
+    with Waits() as waits:
+        flags = roll_out(model, rule, source, batch(REFERENCES), SEEDS)[1]
+    assert flags[:, 1:4].all() and waits.count <= 3 * 3 + 2

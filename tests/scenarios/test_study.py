@@ -59,6 +59,8 @@ def test_a_timeout_ends_every_kind_of_job_keeps_what_it_saved_and_frees_its_room
           sum: {task: toy.sum, timeout: $timeout}
           powers: {task: toy.powers, params: {numbers: $numbers}, timeout: $timeout}
     """)
+    for step, what in {"sum": "step 3", "powers": "shard 2^2"}.items():  # A busy machine may not get so far in time.
+        project.interrupt(what, "--only", step, "--set", "timeout=1h")
     gates = [project.write(f"gate {what}", "") for what in ("numbers 1", "step 3", "shard 2^2")]
     assert "3 jobs failed" in project.cli("run", "plan.yaml", code=1)
     for gate in gates:

@@ -7,7 +7,7 @@ import torch
 from orchestrator import run_task
 from tasks.mt.corpus import Corpus
 from tasks.mt.evaluate import Evaluate
-from tasks.mt.subwords import Subwords
+from tasks.mt.subwords import Subwords, encode
 from tests.trainings import MODELS, crashing_at, weights
 
 
@@ -38,6 +38,12 @@ def test_the_whole_recipe_resumes_exactly_and_chooses_by_bleu(trainings, tmp_pat
     assert weights(run_task(task, tmp_path / "resumed").folder) == weights(result.folder)
     best = run_task(Evaluate(model=result), tmp_path).table("summary")["bleu"][0].as_py()
     assert 0 < best == pytest.approx(max(result.table("history")["valid_bleu"].to_pylist()))
+
+    other = run_task(Corpus(source="generated", max_pairs=100, vocabulary=270), tmp_path)
+    scored = run_task(Evaluate(model=result, corpus=other, subwords="corpus"), tmp_path)
+    cut, texts = Subwords.load(other.folder / "tokens").target, scored.table("translations").to_pydict()
+    lengths = [sum(len(ids) - 1 for ids in encode(cut, texts[side])) for side in ("hypothesis", "reference")]
+    assert np.sum(scored.table("statistics")["bleu_subword"].to_pylist(), 0)[:2].tolist() == lengths
 
     averaged = Evaluate(model=result, checkpoint="average").load_model(0, "cpu").network
     each = [Evaluate(model=result, checkpoint="all").load_model(at, "cpu").network.output.weight for at in range(3)]
