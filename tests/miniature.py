@@ -8,11 +8,12 @@ import pytest
 
 from orchestrator.plan.syntax import Place, parse
 
-HUB_MODEL = r"(?:openai-community|EleutherAI)/[\w-]+"
+HUB_MODEL = r"(?:openai-community|EleutherAI|distilbert)/[\w-]+"
 CONDITIONS = ["ambiguous", "plain", *(f"{kind}_{form}" for kind in ("NPS", "NPZ", "MVRR") for form in ("AMB", "UAMB"))]
 ITEMS = "".join(f"{item},{name},the {item} {name} fell,3,3\n" for item in range(3) for name in CONDITIONS)
 NOUNS = json.dumps([[f"{first}{second}t" for second in "abcdefghij"] for first in "bcd"])
 FILES = {
+    "nouns.txt": "\n".join(f"{first}{second}t" for first in "bcd" for second in "aeiou"),
     **dict.fromkeys(
         ["items.csv", "garden-paths.csv"], f"item,condition,sentence,critical,disambPosition_0idx\n{ITEMS}"
     ),
@@ -43,8 +44,8 @@ def shrink(step, needs_all_sets):
             params["max_steps"] = 2
         case "lm.train":
             params |= {"max_steps": 1, "batch_size": 2}
-            if isinstance(model, dict) and "pretrained" not in model and "width" not in model:
-                params["model"] = model | {"width": 24, "context": 512}
+            if isinstance(model, dict) and "pretrained" not in model and model.get("kind", "gpt2") == "gpt2":
+                params["model"] = model | {"width": 24, "context": 512}  # A toy tokenizer makes long texts.
             if isinstance(model, dict) and "splits" in model:
                 params["model"] = model | {"splits": [20]}
 

@@ -1,5 +1,6 @@
 """The docs' plans and commands are checked as they stand, and run at a small size."""
 
+import io
 import json
 import re
 import shlex
@@ -57,6 +58,16 @@ def test_plans_in_the_docs_run(page, text, project, miniature):
     miniature(text, "plan.yaml")
     project.run()
     assert set(project.states()) == {"done"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("page", ["commands.md", "translation.md"])
+def test_the_commands_that_begin_a_page_run(page, project, miniature, monkeypatch):
+    (_, name), *others = commands(ROOT / "docs" / page)[: 4 if page == "commands.md" else 3]
+    project.call("init", name)
+    miniature((project.folder / f"{name}.yaml").read_text(), f"{name}.yaml")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"el gato\n")))
+    assert all(project.call(*command) for command in others)
 
 
 @pytest.mark.long

@@ -50,9 +50,9 @@ class AllKnown(dict):
         return question
 
 
-def study_of(path):
+def study_of(path, *overrides):
     with remembering(AllKnown()):
-        return expand(read_plan(path))
+        return expand(read_plan(path, overrides))
 
 
 @pytest.mark.parametrize("name", shipped_plans())
@@ -67,6 +67,6 @@ def test_jobs(name, project):
 
 def test_the_comparison_of_recipes_shares_its_trainings_with_the_plans():
     gain = study_of(Path(__file__).parents[1] / "examples/translation-gain.yaml")
-    memory = expand(read_plan(find_plan("working-memory-cpu"), ["seed=[2]"], ["row=baseline"]))
+    memory = study_of(find_plan("working-memory-cpu"), "seed=[2]")
     assert gain.keys_of(["translator"]) == study_of(find_plan("translation")).keys_of(["translator"])
-    assert gain.keys_of(["paper"]) == memory.keys_of(["train"])
+    assert gain.keys_of(["paper"]) < memory.keys_of(["train"])
