@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../plans/plan.schema.json
-# Are concrete nouns recalled better than abstract ones? It needs the ratings of Brysbaert, Warriner and Kuperman (2014):
+# Are concrete nouns recalled better than abstract ones? It needs the ratings of Brysbaert, Warriner and Kuperman (2014),
+# from the supplement of doi.org/10.3758/s13428-013-0403-5:
 #   orchestrator run examples/concreteness.yaml --set ratings=concreteness.txt
 vars:
   ratings: concreteness.txt

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../plans/plan.schema.json
-# GPT-2's garden-path effects. It needs the sentences of the SAP benchmark (Huang et al., caplabnyu/sapbenchmark):
+# GPT-2's garden-path effects. It needs the sentences of the SAP benchmark (Huang et al.), which are
+# Surprisals/data/items_ClassicGP.pivot.csv in github.com/caplabnyu/sapbenchmark:
 #   orchestrator run examples/garden-paths.yaml --set sentences=garden-paths.csv
 vars:
   sentences: garden-paths.csv

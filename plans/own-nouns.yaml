@@ -1,12 +1,12 @@
 # yaml-language-server: $schema=plan.schema.json
-# Do models recall your nouns? Write 20 or more into nouns.txt, one on each line; or name another file or a table.
+# Do models recall your nouns? Write 30 or more into nouns.txt, one on each line; or name another file or a table.
 name: own-nouns
 
 vars:
   nouns: nouns.txt
 
 matrix:
-  model:
+  model: # Or: --set 'model={Pythia-70M: EleutherAI/pythia-70m}'
     GPT-2: openai-community/gpt2
     DistilGPT-2: distilbert/distilgpt2
 

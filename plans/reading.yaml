@@ -7,7 +7,7 @@ vars:
   critical: null # A table's column with the critical word's position, from 0.
 
 matrix:
-  model:
+  model: # Or: --set 'model={Pythia-70M: EleutherAI/pythia-70m}'
     GPT-2: openai-community/gpt2
     DistilGPT-2: distilbert/distilgpt2
     Pythia-160M: EleutherAI/pythia-160m

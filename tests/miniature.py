@@ -13,6 +13,7 @@ CONDITIONS = ["ambiguous", "plain", *(f"{kind}_{form}" for kind in ("NPS", "NPZ"
 ITEMS = "".join(f"{item},{name},the {item} {name} fell,3,3\n" for item in range(3) for name in CONDITIONS)
 NOUNS = json.dumps([[f"{first}{second}t" for second in "abcdefghij"] for first in "bcd"])
 FILES = {
+    "texts.txt": "The horse raced past the barn.\nThen it fell.",
     "nouns.txt": "\n".join(f"{first}{second}t" for first in "bcd" for second in "aeiou"),
     **dict.fromkeys(
         ["items.csv", "garden-paths.csv"], f"item,condition,sentence,critical,disambPosition_0idx\n{ITEMS}"

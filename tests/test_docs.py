@@ -61,7 +61,7 @@ def test_plans_in_the_docs_run(page, text, project, miniature):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("page", ["commands.md", "translation.md"])
+@pytest.mark.parametrize("page", ["commands.md", "surprisal.md", "translation.md"])
 def test_the_commands_that_begin_a_page_run(page, project, miniature, monkeypatch):
     (_, name), *others = commands(ROOT / "docs" / page)[: 4 if page == "commands.md" else 3]
     project.call("init", name)

@@ -61,11 +61,11 @@ class Axis:
                 return index
         return None
 
-    def require(self, node: PlanNode, field: str) -> int:
+    def require(self, node: PlanNode, field: str, more: str = "") -> int:
         if (index := self.find(node.plain())) is None:
             text = as_text(node.plain())
             raise node.place.error(
-                field, f"{self.name} has no value {text}; {suggest(text, map(as_text, self.labels))}"
+                field, f"{self.name} has no value {text}; {suggest(text, map(as_text, self.labels))}{more}"
             )
         return index
 

@@ -56,10 +56,11 @@ def apply_override(root: PlanNode, option: str) -> tuple[PlanNode, str]:
             path.insert(0, "params")
     elif section == "matrix" and isinstance(current.value, dict):
         axis, names = Axis.read(name, current), list(current.value)
+        others = f" For other values, write --set '{name}={{LABEL: VALUE}}'."
         if path:
-            axis.require(PlanNode(path[0], value.place), "")
+            axis.require(PlanNode(path[0], value.place), "", others)
         elif not isinstance(value.value, dict):
-            chosen = [names[axis.require(item, "")] for item in value.items()]
+            chosen = [names[axis.require(item, "", others)] for item in value.items()]
             value = PlanNode({label: current.value[label] for label in chosen}, value.place)
     return root.with_value([section, name, *path], value), name
 

@@ -190,7 +190,10 @@ def test_errors_give_the_place_and_the_fix(project, old, new, message):
     [
         ("cuont=1", "--set cuont=1: 'cuont' is not a variable, an axis or a step; did you mean 'count'?"),
         ("count=many", "--set count=many: steps.base.params.count: expected a whole number"),
-        ("size=dep", "size has no value dep; did you mean 'deep'?"),
+        (
+            "size=dep",
+            "size has no value dep; did you mean 'deep'? For other values, write --set 'size={LABEL: VALUE}'.",
+        ),
         ("count", "--set count: expected NAME=VALUE."),
     ],
 )
