@@ -49,6 +49,7 @@ steps:
     params:
       evaluations: {translation: $ours, paper: $theirs}
       baseline: {label: paper, beam: 1}
+      title: The plan translation against the paper's recipe
   papers_measure: # On its validation pairs of at most 40 tokens, and over its subwords.
     task: mt.evaluate
     params: {model: $translator, corpus: $paper_corpus, subwords: corpus, max_length: 40, beam: $beam}

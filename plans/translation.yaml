@@ -39,4 +39,4 @@ steps:
     params: {model: $translator, split: $split, beam: 5, metrics: [bleu, chrf]}
   report:
     task: mt.report
-    params: {evaluations: $translations}
+    params: {evaluations: $translations, title: Translation}
