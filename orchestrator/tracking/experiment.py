@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,6 +52,7 @@ class Experiment:
         self._store = store
         self._workspace = store.workspace
         self._owner = store.workspace.id
+        self._launch_of = cache(partial(launch_of, store.workspace))
         self._client = store.client()
         self._receipts = store.receipts(name)
         self._receipts.mkdir(parents=True, exist_ok=True)
@@ -174,7 +176,7 @@ class Experiment:
         run.status = view.status
 
     def _tags(self, view: RunView) -> dict[str, str]:
-        return view.tags(launch_of(self._workspace, view.attempt.provenance), self._address)
+        return view.tags(self._launch_of(view.attempt.provenance), self._address)
 
     def _address(self, tag: str, value: str) -> str:
         """A search, which still finds a run that is written later, or anew."""
@@ -226,7 +228,7 @@ class Experiment:
                 link.symlink_to(path)
                 if path.suffix == ".parquet":
                     _write_preview(path, link.with_suffix(".preview.csv"))
-            for name, content in view.notes(launch_of(self._workspace, view.attempt.provenance)).items():
+            for name, content in view.notes(self._launch_of(view.attempt.provenance)).items():
                 if not (folder / name).exists():  # A task's own file of that name comes first.
                     (folder / name).parent.mkdir(exist_ok=True)
                     (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
