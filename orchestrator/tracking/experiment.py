@@ -27,6 +27,7 @@ KEY, IDENTITY, WORKSPACE, ERROR = (f"orchestrator.{name}" for name in ("key", "i
 INCOMPLETE = "orchestrator.incomplete"
 """The tag of a run that has its job's status, but may lack some of its metrics and files."""
 PREVIEW_ROWS = 200
+RUNS_IN_A_PAGE = 5000
 
 
 @dataclass
@@ -79,21 +80,19 @@ class Experiment:
 
     def _index(self) -> None:
         """Find this workspace's runs, drop duplicates, and end those whose launch died."""
-        runs: list[Run] = []
-        token = None
-        while True:
+        duplicates, token = set[str](), None
+        while True:  # A page at a time, since MLflow's runs are large. Nothing is deleted yet: pages go by offset.
             page = self._client.search_runs(
-                [self.id], f"tags.`{WORKSPACE}` = '{self._owner}'", max_results=5000, page_token=token
+                [self.id], f"tags.`{WORKSPACE}` = '{self._owner}'", max_results=RUNS_IN_A_PAGE, page_token=token
             )
-            runs += page
+            for run in page:  # Newest first.
+                if self._runs.setdefault(run.data.tags[KEY], _known(run)).id != run.info.run_id:
+                    duplicates.add(run.info.run_id)
             if not (token := page.token):
                 break
-        for run in runs:  # Newest first.
-            key = run.data.tags[KEY]
-            if key in self._runs:
-                self._client.delete_run(run.info.run_id)
-                continue
-            self._runs[key] = _known(run)
+        for duplicate in duplicates:
+            self._client.delete_run(duplicate)
+        for key in self._runs:
             self.abandon(key)
 
     def abandon(self, key: str) -> None:

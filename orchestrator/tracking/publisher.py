@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 
 from orchestrator.plan.study import Job, Study
@@ -43,7 +44,7 @@ class Publisher:
         self._study = study
         self._results = results
         self._experiment: Experiment | None = None
-        self._due: dict[Job, None] = {}
+        self._due = OrderedDict[Job, None]()  # A plain dict finds its first key by passing all that were deleted.
         self._live: set[Job] = set()
         self._busy: Job | None = None
         self._changed = threading.Condition()

@@ -91,3 +91,13 @@ def test_the_workspaces_store_is_open_only_under_the_workspaces_lock(project):
         event.remove(Engine, "before_cursor_execute", note)
     assert held and all(held)
     assert not [each for each in psutil.Process().open_files() if each.path == f"{project.workspace}/mlflow/mlflow.db"]
+
+
+def test_of_a_jobs_runs_only_the_newest_stays_whatever_page_they_are_on(project, monkeypatch):
+    monkeypatch.setattr("orchestrator.tracking.experiment.RUNS_IN_A_PAGE", 2)
+    project.run(mlflow=True)
+    client, run = project.client(), project.runs()["sum"]
+    for earlier in range(1, 6):
+        client.create_run(run.info.experiment_id, run.info.start_time - earlier, run.data.tags)
+    project.call("sync", "plan.yaml", mlflow=True)
+    assert [each.info.run_id for each in client.search_runs([run.info.experiment_id])] == [run.info.run_id]
