@@ -41,17 +41,18 @@ def measure(folder: str, *arguments: str) -> tuple[float, float]:
     return time.perf_counter() - began, peak / 1e6
 
 
+def run(folder: str, jobs: int) -> tuple[float, float]:
+    Path(folder, "square.py").write_text(TASK)
+    Path(folder, "plan.yaml").write_text(f"{PLAN}matrix: {{m: {list(range(jobs // 100))}, n: {list(range(100))}}}")
+    return measure(folder, "-m", "orchestrator", "run", "plan.yaml")
+
+
 def ours(jobs: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "square.py").write_text(TASK)
-        Path(folder, "plan.yaml").write_text(f"{PLAN}matrix: {{m: {list(range(jobs // 100))}, n: {list(range(100))}}}")
-        seconds, megabytes = measure(folder, "-m", "orchestrator", "run", "plan.yaml")
+        seconds, megabytes = run(folder, jobs)
+        print(f"{jobs:,} jobs: {seconds:.1f} s ({1000 * seconds / jobs:.1f} ms a job), driver {megabytes:.0f} MB")
         status = min(measure(folder, "-m", "orchestrator", "status", "plan.yaml")[0] for _ in range(3))
-    print(
-        f"{jobs:,} jobs: {seconds:.1f} s ({1000 * seconds / jobs:.1f} ms a job), driver {megabytes:.0f} MB; "
-        f"status {status:.2f} s",
-        flush=True,
-    )
+        print("status {:.2f} s; 100 more jobs {:.1f} s, driver {:.0f} MB".format(status, *run(folder, jobs + 100)))
     return seconds
 
 

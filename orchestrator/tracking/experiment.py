@@ -6,7 +6,8 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
@@ -58,13 +59,22 @@ class Experiment:
         self._receipts = store.receipts(name)
         self._receipts.mkdir(parents=True, exist_ok=True)
         self._runs: dict[str, _Known] = {}
-        with self.turn():
+        self._unsaved: dict[str, Receipt] = {}
+        self._lock = f"experiment-{self._receipts.name}"
+        with store.turn(self._lock):
             self.id = self._open(name)
             self._index()
 
-    def turn(self) -> AbstractContextManager[None]:
-        """Calls to `publish` and `abandon` belong in one."""
-        return self._store.turn(f"experiment-{self._receipts.name}")
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Calls to `publish` and `abandon` belong in one. Their receipts wait until the store has it all."""
+        with self._store.turn(self._lock), self._store.batch(self._save_receipts):
+            yield
+
+    def _save_receipts(self) -> None:
+        while self._unsaved:
+            key, receipt = self._unsaved.popitem()
+            receipt.write(self._receipts / key, durable=False)
 
     def _open(self, name: str) -> str:
         found = self._client.get_experiment_by_name(name)
@@ -113,16 +123,17 @@ class Experiment:
     def publish(self, view: RunView) -> None:
         """Safe to repeat after any interruption: the run's status is written last, and then its receipt."""
         key = view.job.key
-        receipt = Receipt.read(self._receipts / key)
-        run = self._current(view, receipt)
+        receipt = self._unsaved.get(key) or Receipt.read(self._receipts / key)
+        tags = view.tags(self._launch_of(view.attempt.provenance), self._address)
+        run = self._current(view, receipt, tags)
         is_behind = run.status != view.status or run.status == "RUNNING" or run.incomplete or not run.described
         if is_behind or (receipt and view.has_moved(receipt)):
-            self._write(run, view)
+            self._write(run, view, tags)
         written = Receipt(run=run.id, identity=run.identity, status=run.status, workspace=str(view.root))
-        if Receipt.read(self._receipts / key) != written:
-            written.write(self._receipts / key, durable=False)
+        if self._unsaved.get(key, receipt) != written:
+            self._unsaved[key] = written
 
-    def _current(self, view: RunView, receipt: Receipt | None) -> _Known:
+    def _current(self, view: RunView, receipt: Receipt | None, tags: dict[str, str]) -> _Known:
         """The job's one live run, created if need be."""
         from mlflow.exceptions import MlflowException
 
@@ -139,17 +150,17 @@ class Experiment:
             self._client.delete_run(run.id)
             run = None
         if run is None:
-            tags = {KEY: key, IDENTITY: view.identity, WORKSPACE: self._owner} | self._tags(view)
+            tags = {KEY: key, IDENTITY: view.identity, WORKSPACE: self._owner} | tags
             created = self._client.create_run(self.id, int(view.attempt.started * 1000), tags, view.name)
             run = _Known(created.info.run_id, view.identity, "RUNNING", described=False, tags=tags)
-            Receipt(run=run.id, identity=run.identity, status=run.status).write(self._receipts / key, durable=False)
+            self._unsaved[key] = Receipt(run=run.id, identity=run.identity, status=run.status)
         self._runs[key] = run
         return run
 
-    def _write(self, run: _Known, view: RunView) -> None:
+    def _write(self, run: _Known, view: RunView, wanted: dict[str, str]) -> None:
         from mlflow.entities import Param, RunTag
 
-        ended, wanted = view.status != "RUNNING", self._tags(view)
+        ended = view.status != "RUNNING"
         metrics, offset = self._new_metrics(run, view)
         params = [] if run.described else [Param(*pair) for pair in view.params().items()]
         tags = [RunTag(name, value) for name, value in wanted.items() if run.tags.get(name) != value]
@@ -173,9 +184,6 @@ class Experiment:
         elif run.status != "RUNNING":
             self._client.update_run(run.id, status="RUNNING")
         run.status = view.status
-
-    def _tags(self, view: RunView) -> dict[str, str]:
-        return view.tags(self._launch_of(view.attempt.provenance), self._address)
 
     def _address(self, tag: str, value: str) -> str:
         """A search, which still finds a run that is written later, or anew."""

@@ -47,6 +47,8 @@ class Publisher:
         self._due = OrderedDict[Job, None]()  # A plain dict finds its first key by passing all that were deleted.
         self._live: set[Job] = set()
         self._busy: Job | None = None
+        self._unsaved: list[Job] = []
+        """Those of this turn, which count only once it has ended."""
         self._changed = threading.Condition()
         self._closing = False
         self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
@@ -61,7 +63,7 @@ class Publisher:
 
     def behind(self) -> list[Job]:
         with self._changed:
-            return list(dict.fromkeys([*([self._busy] if self._busy else []), *self._due]))
+            return list(dict.fromkeys([*self._unsaved, *self._due]))
 
     def close(self, deadline: Callable[[], float | None]) -> None:
         """Wait until all is written, the store has failed once more, or the deadline has passed."""
@@ -90,38 +92,42 @@ class Publisher:
         while True:
             try:
                 self._experiment = self._experiment or Experiment(self._store, self._study.plan.name)
-                if not (self._due and self._take_turn(self._experiment)):
+                if not self._due:
                     break
+                self._take_turn(self._experiment)
             except Exception as error:  # Whatever is wrong with the store, the work goes on.
                 problem = trouble_with_store(error)
                 failed, self._experiment = self._busy, None  # What it knew of the store may no longer hold.
+                self._end_turn(again=[job for job in self._unsaved if job is not failed])
                 if failed is None or failed in refused:
                     break
                 refused.append(failed)
-                self._busy = None
             if time.monotonic() - refreshed > LIVE_SECONDS and not self._closing:
                 refreshed = time.monotonic()
                 self.update(self._live.difference(refused))
         self.problem = problem
         self.update(refused)
 
-    def _take_turn(self, experiment: Experiment) -> bool:
-        """Write several runs over one connection. False once none is due."""
+    def _take_turn(self, experiment: Experiment) -> None:
+        """Write several runs in one transaction."""
         with experiment.turn():
             ends = time.monotonic() + TURN_SECONDS
-            while job := self._next():
+            while time.monotonic() < ends and (job := self._next()):
                 self._publish(experiment, job)
-                if time.monotonic() > ends:
-                    self._busy = None
-                    return True
-        return False
+                self._busy = None
+        self._end_turn(again=[])
 
     def _next(self) -> Job | None:
         with self._changed:
-            self._busy = next(iter(self._due), None)
-            if self._busy:
-                del self._due[self._busy]
+            if self._due:
+                self._busy = self._due.popitem(last=False)[0]
+                self._unsaved.append(self._busy)
             return self._busy
+
+    def _end_turn(self, again: list[Job]) -> None:
+        with self._changed:
+            self.update(again)
+            self._unsaved, self._busy = [], None
 
     def _publish(self, experiment: Experiment, job: Job) -> None:
         self._live.discard(job)

@@ -9,8 +9,8 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -18,6 +18,7 @@ from urllib.parse import quote
 from orchestrator.errors import InputError, JobError, without_password
 from orchestrator.storage import read_json, refresh, staged_file, write_json
 from orchestrator.task.keys import digest
+from orchestrator.tracking.transaction import one_transaction
 from orchestrator.workspace.jobs import Name, Record
 from orchestrator.workspace.workspace import Workspace
 
@@ -98,8 +99,22 @@ class Store:
             try:
                 yield
             finally:
-                while self.is_own and _connected:
-                    _connected.pop().dispose()
+                self._disconnect()
+
+    def _disconnect(self) -> None:
+        while self.is_own and _connected:
+            _connected.pop().dispose()
+
+    @contextmanager
+    def batch(self, saved: Callable[[], None]) -> Iterator[None]:
+        """Within a turn. `saved` is called once the store has what the block wrote, even if that ended in an error."""
+        self._disconnect()
+        with ExitStack() as stack:
+            if self.is_own:
+                stack.enter_context(one_transaction(self.database, saved))
+            else:
+                stack.callback(saved)
+            yield
 
     def set_aside_if_damaged(self) -> None:
         """The workspace holds all that its own store did, so a new one is written in its place."""

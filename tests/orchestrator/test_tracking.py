@@ -1,6 +1,8 @@
 """MLflow says what the workspace says. The store is a real one, and the work runs in this process."""
 
+import sqlite3
 import threading
+from contextlib import closing
 
 import psutil
 import pytest
@@ -101,3 +103,28 @@ def test_of_a_jobs_runs_only_the_newest_stays_whatever_page_they_are_on(project,
         client.create_run(run.info.experiment_id, run.info.start_time - earlier, run.data.tags)
     project.call("sync", "plan.yaml", mlflow=True)
     assert [each.info.run_id for each in client.search_runs([run.info.experiment_id])] == [run.info.run_id]
+
+
+@pytest.mark.parametrize("room", [0, 3])
+def test_no_run_is_lost_when_the_store_fills_up(project, monkeypatch, room):
+    def cramped(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.execute(f"PRAGMA max_page_count = {pages + room}")
+        return database
+
+    project.run(mlflow=True)
+    with closing((connect := sqlite3.connect)(project.workspace / "mlflow/mlflow.db")) as database:
+        database.execute("VACUUM")
+        (pages,) = database.execute("PRAGMA page_count").fetchone()
+    project.plan(
+        f"matrix: {{n: {list(range(1, 13))}}}\nsteps: {{number: {{task: toy.numbers, params: {{count: $n}}}}}}"
+    )
+    project.run()
+    with monkeypatch.context() as patched:
+        patched.setattr("sqlite3.connect", cramped)
+        assert "disk is full" in project.run(mlflow=True)
+    assert "Unpublished" not in project.run(mlflow=True)
+    runs = project.client().search_runs([project.runs()["sum"].info.experiment_id], "tags.step = 'number'")
+    assert sorted((int(run.data.params["n"]), run.info.status) for run in runs) == [
+        (n, "FINISHED") for n in range(1, 13)
+    ]
