@@ -41,9 +41,10 @@ def measure(folder: str, *arguments: str) -> tuple[float, float]:
     return time.perf_counter() - began, peak / 1e6
 
 
-def run(folder: str, jobs: int) -> tuple[float, float]:
+def run(folder: str, jobs: int, first: int = 0) -> tuple[float, float]:
     Path(folder, "square.py").write_text(TASK)
-    Path(folder, "plan.yaml").write_text(f"{PLAN}matrix: {{m: {list(range(jobs // 100))}, n: {list(range(100))}}}")
+    hundreds = list(range(first, first + jobs // 100))
+    Path(folder, "plan.yaml").write_text(f"{PLAN}matrix: {{m: {hundreds}, n: {list(range(100))}}}")
     return measure(folder, "-m", "orchestrator", "run", "plan.yaml")
 
 
@@ -52,7 +53,7 @@ def ours(jobs: int) -> float:
         seconds, megabytes = run(folder, jobs)
         print(f"{jobs:,} jobs: {seconds:.1f} s ({1000 * seconds / jobs:.1f} ms a job), driver {megabytes:.0f} MB")
         status = min(measure(folder, "-m", "orchestrator", "status", "plan.yaml")[0] for _ in range(3))
-        print("status {:.2f} s; 100 more jobs {:.1f} s, driver {:.0f} MB".format(status, *run(folder, jobs + 100)))
+        print("status {:.2f} s; 100 jobs changed {:.1f} s, driver {:.0f} MB".format(status, *run(folder, jobs, 1)))
     return seconds
 
 

@@ -142,7 +142,14 @@ class Launch:
         return select(self.loaded, statuses, asked.only, asked.force, asked.afresh and first, self._gives_up)
 
     def run(self, connect: Connect, watch: Watcher) -> Ending:
-        with self._workspace.in_use(), ExitStack() as session:
+        with self._workspace.in_use():
+            self._work_in_rounds(connect, watch)
+            self._results = {}  # They are read anew now, and a large study has no room for both.
+            refresh_folder(self._workspace, self._study, self.loaded.statuses)
+        return self._ending
+
+    def _work_in_rounds(self, connect: Connect, watch: Watcher) -> None:
+        with ExitStack() as session:
             for round_ in itertools.count():
                 selection, statuses = self._prepare(first=not round_)
                 behind = unpublished(self._study, statuses, self._store) if self._store else []
@@ -156,8 +163,6 @@ class Launch:
                     break
                 self.loaded = self._expand()
             self._record(selection, statuses, forces=bool(self._asked.force))
-            refresh_folder(self._workspace, self._study, self.loaded.statuses)
-        return self._ending
 
     def _prepare(self, *, first: bool) -> tuple[Selection, dict[str, JobStatus]]:
         self._workspace.extend_memo(self.loaded.memo)
@@ -239,6 +244,7 @@ class Launch:
         with self._publishing(behind) as publish, watch(queue) as refresh:
             queue.listeners.append(lambda job, *_: publish([job]))
             Scheduler(queue, capacity, executor).run(self._stop.work_deadline, refresh)
+        queue.listeners.clear()  # They refer to it, and would keep it in memory.
         self._failed |= queue.failures
         self._ending.failures |= queue.failures
         self._ending.blocked += queue.blocked

@@ -17,7 +17,7 @@ from orchestrator.task.base import BaseTask, Params
 from orchestrator.task.inputs import Gathered, Input, cells_of, gathers, inputs_of, missing_from
 from orchestrator.task.keys import FORMER_DEFAULTS, Identity
 
-_NO_OPTIONS = Options.model_construct()
+_NO_OPTIONS, _NO_RESOURCES = Options.model_construct(), Resources.model_construct()
 
 
 class Outcomes:
@@ -202,7 +202,8 @@ class _Expansion:
             f"{field}.params",
             _names(self._plan),
         )
-        resources = validate(Resources, written.child("resources") or nothing, f"{field}.resources")
+        asked = written.child("resources")
+        resources = validate(Resources, asked, f"{field}.resources") if asked else _NO_RESOURCES
         given = {name: child for name in Options.model_fields if (child := written.child(name))}
         options = validate(Options, PlanNode(given, node.place), field) if given else _NO_OPTIONS
         if options.partial and not gathers(task):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from orchestrator.storage import (
     STAGING,
@@ -36,8 +36,16 @@ Name = Annotated[str, PlainValidator(str)]
 """Text that may hold a file's name, which need not be UTF-8."""
 
 
+_alike: dict[str, Any] = {}
+Shared = AfterValidator(lambda value: _alike.setdefault(repr(value), value))
+"""For what most jobs have alike, and nothing changes. A large study would otherwise hold a copy for each."""
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def model_post_init(self, _: Any, /) -> None:
+        self.model_fields_set.clear()  # It is never asked for, and larger than the values.
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -74,7 +82,7 @@ class Attempt(Record):
     previous: str | None = None
     inputs: dict[str, str]
     """For each input's key, the edition of its result that is read."""
-    assumptions: dict[str, str] = {}
+    assumptions: Annotated[dict[str, str], Shared] = {}
     """What the job's key leaves out. With other answers, the same key would stand for another job."""
     forced: bool = False
     provenance: str | None = None
@@ -103,10 +111,10 @@ class Manifest(Record):
     dropped: list[Name] = []
     """The files that `gc` deleted on request. The result stands without them."""
     finished: float
-    resources: dict[str, Any]
-    hardware: list[dict[str, Any]]
+    resources: Annotated[dict[str, Any], Shared]
+    hardware: Annotated[list[dict[str, Any]], Shared]
     """One entry for each distinct place where the work ran."""
-    libraries: dict[str, str]
+    libraries: Annotated[dict[str, str], Shared]
 
 
 Depth = Literal["quick", "tables", "all"]
@@ -117,7 +125,7 @@ to; `all` every file.
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class JobStore:
     """Only the holder of the job's lock may call the methods that write."""
 

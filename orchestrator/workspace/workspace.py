@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from orchestrator.task.keys import digest
 from orchestrator.workspace.jobs import FORMAT, JobStore, Name, Record
 
 
-class LaunchedCell(Record):
+@dataclass(frozen=True, slots=True)
+class LaunchedCell:
     step: str
     axes: dict[str, Any]
     key: str
