@@ -1,6 +1,7 @@
 """Real Ray clusters and MLflow servers on loopback. Each ends exactly the processes that it started."""
 
 import os
+import random
 import secrets
 import shutil
 import socket
@@ -27,9 +28,16 @@ signal.pause()
 """
 
 
+# Above Ray's workers' ports, and below those that the system hands to any connection while a server is still starting.
+_ports = iter(range(random.SystemRandom().randrange(20000, 32000), 32768))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Never the same one twice."""
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")
 
 
 def is_listening(port):
