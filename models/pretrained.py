@@ -1,6 +1,7 @@
 """Loads a language model of `transformers` from a folder. No code that comes with a model is ever run."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -37,17 +38,20 @@ def load_pretrained(
     masked: bool = False,
     changes: Mapping[str, Any] | None = None,
 ) -> PreTrainedModel:
-    """The model on the CPU, in `dtype` whatever its files hold. With a seed, its architecture with fresh weights."""
+    """The model on the CPU, in `dtype` whatever its files hold. With a seed, its architecture with fresh weights.
+
+    Its output layer has at least float32.
+    """
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     config = AutoConfig.from_pretrained(folder, **LOCAL, **changes or {})
     options = attention_for(config)
     kind: Any = AutoModelForMaskedLM if masked else AutoModelForCausalLM
+    load, unrounded = partial(kind.from_pretrained, folder, config=config, weights_only=True, **options, **LOCAL), None
     if random_seed is None:
-        loaded: Any = kind.from_pretrained(
-            folder, config=config, dtype=dtype, weights_only=True, output_loading_info=True, **options, **LOCAL
-        )
-        model, report = loaded
+        if dtype.itemsize == 2 and config.dtype != dtype:
+            unrounded = load(dtype="auto").get_output_embeddings()
+        model, report = load(dtype=dtype, output_loading_info=True)
         if missing := sorted(report["missing_keys"]):
             raise IncompleteWeights(
                 f"its files lack {len(missing)} of the weights of a language model, such as {missing[0]}"
@@ -60,9 +64,18 @@ def load_pretrained(
         with safe_open(folder / WEIGHTS_FILE, "pt") as file:
             first = file.get_tensor(INITIAL_MEMORY).to(dtype)
         model.register_parameter(INITIAL_MEMORY, nn.Parameter(first * (random_seed is None)))
+    if dtype.itemsize == 2 and config.model_type != "mobilebert":  # That joins the layer's weights to others.
+        _widen(model.get_output_embeddings(), unrounded or model.get_output_embeddings())
     fuse_activations(model)
     ready: PreTrainedModel = model.eval()
     return ready
+
+
+def _widen(layer: nn.Module, unrounded: nn.Module) -> None:
+    """To float32, and untied. Pythia's logits lie near 1,000, where bfloat16 has steps of 4 or 8."""
+    for name, weights in list(unrounded.named_parameters(recurse=False)):
+        setattr(layer, name, nn.Parameter(weights.detach().float()))
+    layer.register_forward_pre_hook(lambda _, arguments: arguments[0].float())
 
 
 def logits_from(model: Any, hidden: Tensor) -> Tensor:

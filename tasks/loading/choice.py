@@ -38,7 +38,7 @@ class ModelTask(ShardedTask):
     checkpoint: Checkpoint = "best"
     """For a training: best, last, all (the kept ones and the last), {epoch: N} or {step: N}."""
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
-    """The type that the weights are given, whatever their files hold."""
+    """The type that the weights are given, whatever their files hold. A transformer's logits have at least float32."""
     ablation: Annotated[Ablation, or_its_kind(Ablation)] | None = None
     """Damage the model first. Its kind alone will do, as in `ablation: random-weights`."""
 
@@ -163,7 +163,10 @@ class ModelTask(ShardedTask):
             self.model.folder()
 
     def flaw_in(self, result: Path) -> str | None:
+        is_lstm = getattr(getattr(self._training(), "model", None), "kind", None) == "awd-lstm"
         config = {} if isinstance(self.model, Input) else config_of(self.model) or {}
+        if self.precision in ("bfloat16", "float16") and not (is_lstm or config.get("model_type") == "awd-lstm"):
+            return f"rounded the logits to {self.precision}"
         lacks = config.get("attn_logit_softcapping") or config.get("model_type") == "gpt_oss"
         return "left out this model's soft cap or attention sinks" if lacks else None
 

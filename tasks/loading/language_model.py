@@ -38,11 +38,9 @@ class LanguageModel:
         build: Callable[[], nn.Module] | None,
     ) -> None:
         """With a seed, its architecture with fresh weights. `build` makes the network of a training of one's own."""
-        self.vocabulary = Vocabulary.of(folder)
+        self.vocabulary, dtype = Vocabulary.of(folder), getattr(torch, precision)
         try:
-            network, self._new_scorer = _load(
-                folder, getattr(torch, precision), random_seed, build, self.vocabulary.mask
-            )
+            network, self._new_scorer = _load(folder, dtype, random_seed, build, self.vocabulary.mask)
         except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
             raise InputError(f"cannot load {folder} as a language model: {str(error).splitlines()[0]}") from None
         self.network = place(network.eval(), devices if hasattr(network, "base_model") else devices[:1])
@@ -50,7 +48,8 @@ class LanguageModel:
         self._scorers: dict[str, Scorer] = {}
         """By ablation, since a scorer's check of its fast path holds only for the model as it then was."""
         plain = ModuleScorer(network, **{"use_cache": False} if hasattr(network, "base_model") else {})
-        if self.vocabulary.mask is None and not isinstance(network, AwdLstm) and not is_causal(plain.logits):
+        is_known = self.vocabulary.mask is not None or isinstance(network, AwdLstm)
+        if not (is_known or is_causal(lambda tokens: plain.logits(tokens).to(dtype))):
             raise InputError(f"the model in {folder} sees the tokens that it predicts; use a causal language model.")
 
     @property

@@ -6,7 +6,9 @@ import random
 import numpy as np
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForMaskedLM
 
+from models.pretrained import load_pretrained
 from models.scoring.prefix_tree import Query, cut, merge, packs
 from models.scoring.transformer import RUN_NODES, TransformerScorer
 from tests.models.architectures import tiny
@@ -63,6 +65,37 @@ def test_a_slight_soft_cap_or_sink_is_not_dropped(architecture):
     expected = np.concatenate([plain(model, query) for query in queries])
     np.testing.assert_allclose(np.concatenate(scorer.surprisal(queries)), expected, atol=1e-4)
     assert not scorer.takes_trees(60)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("architecture", ["gpt_neox", "llama", "mamba"])
+def test_what_all_logits_share_costs_no_digits_in_half_precision(architecture, dtype, tmp_path):
+    model, queries = tiny(architecture, tie_word_embeddings=False).float(), branching_queries()
+    expected = np.concatenate([plain(model, query) for query in queries])
+    model.get_output_embeddings().weight.data += 1000
+    model.save_pretrained(tmp_path)
+    found = np.concatenate(TransformerScorer(load_pretrained(tmp_path, dtype)).surprisal(queries))
+    assert abs(found - expected).mean() < 0.1
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gemma2"])
+def test_in_half_precision_only_the_output_side_of_a_tied_matrix_is_exact(architecture, tmp_path):
+    (exact := tiny(architecture).float()).save_pretrained(tmp_path)
+    model, queries = load_pretrained(tmp_path, torch.bfloat16), branching_queries()
+    assert model.dtype == model.get_input_embeddings().weight.dtype == torch.bfloat16
+    assert torch.equal(model.get_output_embeddings().weight, exact.get_output_embeddings().weight)
+    expected = np.concatenate([plain(exact, query) for query in queries])
+    assert abs(np.concatenate(TransformerScorer(model).surprisal(queries)) - expected).mean() < 0.1
+
+
+@pytest.mark.parametrize("architecture", ["bert", "mobilebert"])
+def test_a_masked_model_runs_in_half_precision(architecture, tmp_path):
+    sizes = {"hidden_size": 32, "embedding_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    exact = AutoModelForMaskedLM.from_config(AutoConfig.for_model(architecture, vocab_size=100, **sizes)).eval()
+    exact.save_pretrained(tmp_path)
+    tokens = torch.tensor([[1, 7, 8, 2]])
+    rough = load_pretrained(tmp_path, torch.bfloat16, masked=True)(tokens).logits
+    torch.testing.assert_close(rough.float(), exact(tokens).logits, atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("run_nodes", [1, 5, 64])

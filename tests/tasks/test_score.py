@@ -84,6 +84,12 @@ def test_a_vignette_longer_than_the_context_is_refused_by_name(tiny_gpt2, tmp_pa
         score(tmp_path, model=tiny_gpt2, vignettes=load(tmp_path, rows))
 
 
+def test_an_earlier_releases_scores_are_redone_only_in_half_precision(tiny_gpt2, tmp_path):
+    given = {"model": tiny_gpt2, "vignettes": run_task(Build(sets=2, rotations=1), tmp_path)}
+    flaws = [Score.model_validate(given | {"precision": each}).flaw_in(tmp_path) for each in ("float32", "bfloat16")]
+    assert flaws == [None, "rounded the logits to bfloat16"]
+
+
 def test_where_and_ablations(tiny_gpt2, tmp_path):
     vignettes = run_task(Build(set_sizes=[3, 5], sets=2, rotations=2), tmp_path)
     ablations = [
