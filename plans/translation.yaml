@@ -33,7 +33,6 @@ steps:
       label_smoothing: 0.1
       bpe_dropout: 0.05
       best_by: bleu
-    # On two cores, `resources: {workers: 2}` is faster than the default of one worker with two threads.
   translations:
     task: mt.evaluate
     params: {model: $translator, split: $split, beam: 5, metrics: [bleu, chrf]}
