@@ -346,6 +346,7 @@ def _curves(evaluations: list[Evaluation], axes: list[str]) -> Iterator[Chart]:
     panels = [
         axis for axis in axes if all(len(levels(members, axis)) == 1 for _, members in grouped(rows, ["$corpus"]))
     ]
+    color = "trained as" if axes != panels else None
     settings = [each for row in rows for each in row["$run"].params.training.lineage()]
     x = "step" if any(each.validate_every or each.max_steps is not None for each in settings) else "epoch"
     losses, writes = [], []
@@ -384,6 +385,4 @@ def _curves(evaluations: list[Evaluation], axes: list[str]) -> Iterator[Chart]:
             "low" in row for row in drawn
         )
         if drawn:
-            yield Chart(
-                FigureChoice(x=along, color="trained as", panel=panels, title=title), drawn, value, label, caption
-            )
+            yield Chart(FigureChoice(x=along, color=color, panel=panels, title=title), drawn, value, label, caption)

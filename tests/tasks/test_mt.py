@@ -255,6 +255,12 @@ def test_a_single_runs_captions_speak_of_no_replicates_and_memory_only_fills_up(
         assert [float(row["writes"]) for row in csv.DictReader(file)] == [0, 1, 2, 2]
 
 
+def test_a_lone_curve_has_no_legend(models, tmp_path):
+    result = run_task(Report.model_validate({"evaluations": {"a": evaluate(models[0])}}), tmp_path)
+    with next(result.folder.glob("figures/*validation-loss.csv")).open() as file:
+        assert next(csv.reader(file)) == ["epoch", "valid_loss"]
+
+
 def test_the_report_pairs_rows_with_their_baseline(models, tmp_path):
     cells = [
         replace(evaluate(model, seed=seed), axes={"row": row, "seed": seed})
