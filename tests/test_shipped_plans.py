@@ -70,3 +70,9 @@ def test_the_comparison_of_recipes_shares_its_trainings_with_the_plans():
     memory = study_of(find_plan("working-memory-cpu"), "seed=[2]")
     assert gain.keys_of(["translator"]) == study_of(find_plan("translation")).keys_of(["translator"])
     assert gain.keys_of(["paper"]) < memory.keys_of(["train"])
+
+
+def test_the_aids_add_up_to_the_plan_translation():
+    aids = study_of(Path(__file__).parents[1] / "examples/translation-aids.yaml", "pairs=null")
+    whole = study_of(find_plan("translation"), "translator.keep={epochs: [20, 21, 22, 23]}")
+    assert whole.keys_of(["translator"]) < aids.keys_of(["translator"])
