@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -66,15 +66,17 @@ class Experiment:
             self._index()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Calls to `publish` and `abandon` belong in one. Their receipts wait until the store has it all."""
-        with self._store.turn(self._lock), self._store.batch(self._save_receipts):
-            yield
+    def turn(self, saved: Callable[[], None]) -> Iterator[None]:
+        """Calls to `publish` and `abandon` belong in one. Their receipts, and `saved`, wait until the store has it."""
 
-    def _save_receipts(self) -> None:
-        while self._unsaved:
-            key, receipt = self._unsaved.popitem()
-            receipt.write(self._receipts / key, durable=False)
+        def save_receipts() -> None:
+            while self._unsaved:
+                key, receipt = self._unsaved.popitem()
+                receipt.write(self._receipts / key, durable=False)
+            saved()
+
+        with self._store.turn(self._lock), self._store.batch(save_receipts):
+            yield
 
     def _open(self, name: str) -> str:
         found = self._client.get_experiment_by_name(name)

@@ -48,7 +48,7 @@ class Publisher:
         self._live: set[Job] = set()
         self._busy: Job | None = None
         self._unsaved: list[Job] = []
-        """Those of this turn, which count only once it has ended."""
+        """Those of this turn, which count only once the store has saved them."""
         self._changed = threading.Condition()
         self._closing = False
         self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
@@ -98,7 +98,9 @@ class Publisher:
             except Exception as error:  # Whatever is wrong with the store, the work goes on.
                 problem = trouble_with_store(error)
                 failed, self._experiment = self._busy, None  # What it knew of the store may no longer hold.
-                self._end_turn(again=[job for job in self._unsaved if job is not failed])
+                with self._changed:
+                    self.update([job for job in self._unsaved if job is not failed])
+                    self._unsaved, self._busy = [], None
                 if failed is None or failed in refused:
                     break
                 refused.append(failed)
@@ -110,12 +112,11 @@ class Publisher:
 
     def _take_turn(self, experiment: Experiment) -> None:
         """Write several runs in one transaction."""
-        with experiment.turn():
+        with experiment.turn(self._mark_saved):
             ends = time.monotonic() + TURN_SECONDS
             while time.monotonic() < ends and (job := self._next()):
                 self._publish(experiment, job)
                 self._busy = None
-        self._end_turn(again=[])
 
     def _next(self) -> Job | None:
         with self._changed:
@@ -124,10 +125,10 @@ class Publisher:
                 self._unsaved.append(self._busy)
             return self._busy
 
-    def _end_turn(self, again: list[Job]) -> None:
+    def _mark_saved(self) -> None:
+        """Also after an error, which leaves only the job that met it."""
         with self._changed:
-            self.update(again)
-            self._unsaved, self._busy = [], None
+            self._unsaved = [self._busy] if self._busy else []
 
     def _publish(self, experiment: Experiment, job: Job) -> None:
         self._live.discard(job)

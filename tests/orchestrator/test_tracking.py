@@ -66,6 +66,24 @@ def test_a_run_that_was_only_created_gets_its_params_later(project, monkeypatch)
     assert run.info.status == "FINISHED" and run.data.params["source"].startswith("ten.txt")
 
 
+def test_runs_written_just_before_the_store_goes_away_count_as_published(project, monkeypatch):
+    def create_two(*arguments):
+        if len(created) == 2:
+            monkeypatch.setattr(MlflowClient, "get_experiment_by_name", lambda *_: 1 / 0)
+            raise ConnectionError
+        created.append(create(*arguments))
+        return created[-1]
+
+    from mlflow import MlflowClient
+
+    project.plan("matrix: {count: [1, 2, 3]}\nsteps: {numbers: {task: toy.numbers, params: {count: $count}}}")
+    project.run()
+    create, created = MlflowClient.create_run, []
+    monkeypatch.setattr("orchestrator.tracking.publisher.TURN_SECONDS", 600)
+    monkeypatch.setattr(MlflowClient, "create_run", create_two)
+    assert "Unpublished: 1 job (numbers count=3)" in project.run(mlflow=True)
+
+
 def test_a_damaged_store_is_written_anew(project):
     project.run(mlflow=True)
     database = project.workspace / "mlflow/mlflow.db"

@@ -1,5 +1,6 @@
 """A real MLflow server goes down and loses things, and the workspace makes up for it."""
 
+from orchestrator.tracking.store import Receipt
 from tests.servers import MlflowServer
 
 
@@ -13,9 +14,14 @@ def test_sync_completes_what_the_server_missed_or_lost(project):
             experiment = project.client(server.uri).get_experiment_by_name("plan")
             return sorted(run.info.status for run in project.runs(uri=server.uri).values()) if experiment else []
 
+        def receipts():
+            return [Receipt.read(path).status for path in project.workspace.glob("mlflow/published/*/*/[!.]*")]
+
         server.start()
         running = project.start("run", "plan.yaml")
         running.until(lambda: statuses() == ["FINISHED", "FINISHED", "RUNNING"])
+        # A launch that has not heard the server's answer cannot know that it has those runs.
+        running.until(lambda: receipts().count("FINISHED") == 2)
         server.kill()
         gate.unlink()
         output = running.finish()
