@@ -40,7 +40,7 @@ steps:
     params: {source: ted, pair: pt-en, path: $ted, max_pairs: $pairs, max_length: 128}
   paper:
     task: mt.train
-    params: {corpus: $paper_corpus, epochs: 24, keep: {epochs: [20, 21, 22, 23]}}
+    params: {corpus: $paper_corpus, epochs: 24, best_by: loss, keep: {epochs: [20, 21, 22, 23]}}
     resources: {cpus: 1}
 
   ours:

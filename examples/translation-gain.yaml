@@ -26,13 +26,12 @@ steps:
       weight_decay_on: matrices
       label_smoothing: 0.1
       bpe_dropout: 0.05
-      best_by: bleu
   paper_corpus:
     task: mt.corpus
     params: {source: ted, pair: pt-en, path: $ted}
   paper_start:
     task: mt.train
-    params: {corpus: $paper_corpus, epochs: 5, seed: 2, schedule: {warmup: 4000}}
+    params: {corpus: $paper_corpus, epochs: 5, seed: 2, schedule: {warmup: 4000}, best_by: loss}
   paper:
     task: mt.train
     params: {continue_from: $paper_start, epochs: 20}

@@ -32,7 +32,6 @@ steps:
       weight_decay_on: matrices
       label_smoothing: 0.1
       bpe_dropout: 0.05
-      best_by: bleu
   translations:
     task: mt.evaluate
     params: {model: $translator, split: $split, beam: 5, metrics: [bleu, chrf]}

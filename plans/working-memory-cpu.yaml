@@ -24,7 +24,7 @@ steps:
     params: {source: ted, pair: pt-en, path: $ted, max_pairs: $max_pairs}
   plain:
     task: mt.train
-    params: {corpus: $corpus, epochs: $pretraining, seed: $seed, schedule: {warmup: 4000}}
+    params: {corpus: $corpus, epochs: $pretraining, seed: $seed, schedule: {warmup: 4000}, best_by: loss}
     resources: {cpus: 1}
   train:
     task: mt.train

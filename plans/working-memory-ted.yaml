@@ -47,6 +47,7 @@ steps:
       epochs: $row.plain
       seed: $seed
       schedule: {warmup: 4000}
+      best_by: loss
   train:
     task: mt.train
     params: {continue_from: $plain, memory: $row.memory, epochs: $epochs, keep: {epochs: $evaluated}}

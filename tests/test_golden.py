@@ -54,7 +54,8 @@ def outputs(trainings, tmp_path_factory):
         return run_task(Registry().find(name).model_validate(params), folder)
 
     exact = {"precision": "float64"}
-    gpt2, lstm, translator = (trainings.run(kind, dropout=0, **exact) for kind in ("gpt2", "awd-lstm", "translator"))
+    gpt2, lstm = (trainings.run(kind, dropout=0, **exact) for kind in ("gpt2", "awd-lstm"))
+    translator = trainings.run("translator", dropout=0, best_by="loss", **exact)
     frames = ["plain", "name", "comma", "shuffled-preface", "shuffled-prompt"]
     fillers = ["intact", "scrambled", "incongruent"]
     designs = [

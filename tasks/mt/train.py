@@ -93,7 +93,7 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
     """In its place: about so many target tokens in a step."""
     bpe_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The chance that a subword is split into the two that it was merged from, anew in each epoch."""
-    best_by: Literal["loss", "bleu"] = "loss"
+    best_by: Annotated[Literal["bleu", "loss"], Formerly("loss")] = "bleu"
     """What `best` and `patience` go by. For `bleu`, each validation also translates greedily."""
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
     """Adam's rate at the end of the warm-up. By default (width × warm-up) ** -0.5; less on a small corpus."""
@@ -113,9 +113,8 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         corpus = self.corpus.params
-        for name, is_used in {"patience": self.patience, "best_by": self.best_by == "bleu"}.items():
-            if is_used and isinstance(corpus, Corpus) and not corpus.has("valid"):
-                raise InputError("this needs a corpus with `valid` pairs; add them, or remove this.", field=name)
+        if self.patience and isinstance(corpus, Corpus) and not corpus.has("valid"):
+            raise InputError("this needs a corpus with `valid` pairs; add them, or remove this.", field="patience")
         if self.model.tied == "all" and isinstance(corpus, Corpus) and not corpus.shared_vocabulary:
             raise InputError(
                 "this needs one vocabulary; give the corpus `shared_vocabulary: true`.", field="model.tied"
@@ -139,7 +138,8 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
         return PAPER_WARMUP if epoch_steps >= PAPER_EPOCH_STEPS else 4 * epoch_steps
 
     def former_defaults(self) -> dict[str, Any]:
-        return {} if "warmup" in self.schedule.model_fields_set else {"schedule.warmup": PAPER_WARMUP}
+        former: dict[str, Any] = {} if "warmup" in self.schedule.model_fields_set else {"schedule.warmup": PAPER_WARMUP}
+        return former | ({} if "best_by" in self.model_fields_set else {"best_by": "loss"})
 
     def served_model(self) -> tuple[str, str]:
         return "tasks.mt.model", "weights/best"
@@ -147,8 +147,10 @@ class Train(Training, name="mt.train", version=1, tables=["history"]):
     def has_same_objective(self, earlier: Self) -> bool:
         return (self.memory, self.best_by) == (earlier.memory, earlier.best_by)
 
-    def cost(self, validation: Mapping[str, float]) -> float:
-        return -validation["valid_bleu"] if self.best_by == "bleu" else super().cost(validation)
+    def cost(self, validation: Mapping[str, float]) -> tuple[float, ...]:
+        """The loss decides where BLEU is equal, as it is at first: 0."""
+        loss = super().cost(validation)
+        return (-validation["valid_bleu"], *loss) if self.best_by == "bleu" else loss
 
     def inapplicable(self) -> list[str]:
         return super().inapplicable() + ["batch_size"] * bool(self.batch_tokens)

@@ -24,6 +24,8 @@ from tasks.mt.subwords import Subwords
 from tasks.training.trainee import Batch, Trainee, seed_from
 
 VALIDATION_BATCH = 256
+TRANSLATED_PAIRS = 3000
+"""At most, evenly spread, for a validation's BLEU."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,8 @@ class TranslationTrainee(Trainee):
 
     def _bleu(self) -> float:
         assert self._valid
-        model, (sources, targets) = self._model, (side.lists() for side in self._valid)
+        model, stride = self._model, -(-len(self._valid[0].lengths) // TRANSLATED_PAIRS)
+        sources, targets = (side.lists()[::stride] for side in self._valid)
         hypotheses = [model.hypothesis(each) for each in model.translate(sources, 0, Search())]
         references = [model.subwords.spell(ids[1:-1]).strip() for ids in targets]
         metric = CorpusMetric("bleu", tokenization_for(references))

@@ -102,7 +102,7 @@ class Training(TrainingTask):
     validate_every: PositiveInt | None = None
     """Validate every so many steps, and not after each epoch. The last step is always validated."""
     patience: PositiveInt | None = None
-    """Stop after this many validations in a row without a new best loss."""
+    """Stop after this many validations in a row without a new best."""
     keep: Keep = Keep()
     """Snapshots to keep beside the best and the last weights."""
     micro_batch_size: Annotated[PositiveInt | None, Unkeyed] = None
@@ -223,9 +223,9 @@ class Training(TrainingTask):
     def peak_rate(self, warmup: int) -> float:
         return self.learning_rate
 
-    def cost(self, validation: Mapping[str, float]) -> float:
+    def cost(self, validation: Mapping[str, float]) -> tuple[float, ...]:
         """The best weights are those for which this is lowest."""
-        return validation["valid_loss"]
+        return (validation["valid_loss"],)
 
     def has_same_objective(self, earlier: Self) -> bool:
         """Whether an earlier training's validation losses compare with this one's."""

@@ -86,7 +86,8 @@ def test_of_release_0_2s_results_only_the_wrong_ones_are_redone(project):
 def test_a_training_of_release_0_2_keeps_its_default_and_so_do_new_cells_beside_it(project):
     unpacked(project, "0.2.0")
     output = project.run("--only", "default", "--force", "default", "--set", "seed=[1, 2]")
-    assert "'default' keeps the defaults that an earlier release ran it with (schedule.warmup: 4000)" in output
+    kept = "schedule.warmup: 4000, best_by: loss"
+    assert f"'default' keeps the defaults that an earlier release ran it with ({kept})" in output
 
     def warmups(*overrides):
         study = project.load(*overrides).study

@@ -164,7 +164,7 @@ def test_the_whole_split_is_scored_and_its_overlap_is_counted(chinese):
 
 
 def test_the_best_weights_are_evaluated_by_default(trainings):
-    trained = trainings.run("translator", epochs=12, learning_rate=0.05, dropout=0)
+    trained = trainings.run("translator", epochs=12, learning_rate=0.05, dropout=0, best_by="loss")
     default, best, last = (
         evaluate(trained, checkpoint=which).table("translations")["hypothesis"] for which in (None, "best", "last")
     )

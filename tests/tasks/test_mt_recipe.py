@@ -30,7 +30,7 @@ def test_the_whole_recipe_resumes_exactly_and_chooses_by_bleu(trainings, tmp_pat
         "memory": {"size": 0},
         "epochs": 8,
     }
-    given |= {"bpe_dropout": 0.05, "batch_tokens": 80, "best_by": "bleu", "keep": {"epochs": [2, 3]}}
+    given |= {"bpe_dropout": 0.05, "batch_tokens": 80, "keep": {"epochs": [2, 3]}}
     task = trainings.task("translator", **given, checkpoint_seconds=1e-9)
     with crashing_at(15):
         run_task(task, tmp_path / "resumed")
@@ -49,6 +49,13 @@ def test_the_whole_recipe_resumes_exactly_and_chooses_by_bleu(trainings, tmp_pat
     each = [Evaluate(model=result, checkpoint="all").load_model(at, "cpu").network.output.weight for at in range(3)]
     assert averaged.source_embedding.weight is averaged.output.weight
     torch.testing.assert_close(averaged.output.weight, torch.stack(each).mean(0))
+
+
+@pytest.mark.parametrize(("bleu", "best"), [([0, 9, 8], 1), ([0, 0, 0], 2)])
+def test_by_default_the_best_weights_have_the_highest_bleu_and_then_the_lowest_loss(trainings, bleu, best):
+    history = [{"valid_bleu": score, "valid_loss": loss} for score, loss in zip(bleu, [5, 4, 3], strict=True)]
+    assert min(history, key=trainings.task("translator").cost) is history[best]
+    assert min(history, key=trainings.task("translator", best_by="loss").cost) is history[2]
 
 
 def test_what_the_recipe_needs_is_asked_for(trainings):
