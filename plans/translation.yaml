@@ -21,7 +21,7 @@ steps:
     task: mt.train
     params:
       corpus: $corpus
-      model: {heads: 4, dropout: 0.15, pre_norm: true, tied: all}
+      model: {heads: 4, dropout: 0.15, pre_norm: true, tied: all} # For a few thousand pairs, tied: false.
       epochs: $epochs
       batch_tokens: 1200
       learning_rate: 2.5e-3
